@@ -1,0 +1,1 @@
+"""Prefect flows, the Dask executor, the report and the command line."""

@@ -1,0 +1,5 @@
+import sys
+
+from polyfuse.flows.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""One function per command. Its signature is both the command line and the Prefect form."""

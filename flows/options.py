@@ -1,0 +1,37 @@
+"""Parameters that several jobs share. Each description is both the `--help` text and the Prefect form's."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+
+def _as_list(value: Any) -> Any:
+    return [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
+
+
+def _split_commas(value: Any) -> Any:
+    items = [value] if isinstance(value, str) else value
+    return [part.strip() for item in items for part in str(item).split(",")]
+
+
+CommaSeparated = BeforeValidator(_split_commas)  # Lets a list be written "a,b".
+Location = Annotated[str, BeforeValidator(str)]  # Takes a Path too.
+Locations = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
+
+Data = Annotated[Locations, Field(description="A store (a path or an s3:// URI), or plain files.")]
+Output = Annotated[Location, Field(description="Where the result goes: a path or an s3:// URI.")]
+Overwrite = Annotated[bool, Field(description="Replace the output if it exists.")]
+Seed = Annotated[int, Field(ge=0, description="The same seed gives the same result on any cluster.")]
+Workers = Annotated[
+    int | None, Field(ge=1, le=1024, description="Threads of the local cluster (default: one per core).")
+]
+Scheduler = Annotated[
+    Any,  # In Python it may also be a `distributed.Client`.
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "null"}]}),
+    Field(description="The address of a Dask scheduler (default: start a local cluster)."),
+]
+Members = Annotated[int, Field(ge=1, le=10_000, description="Partial classifiers to build from features.")]
+Subspace = Annotated[
+    int | None,
+    Field(ge=1, description="Features per partial classifier (default: a quarter of the view, 4 to 32)."),
+]

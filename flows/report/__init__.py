@@ -1,0 +1,1 @@
+"""What a job has to say, and the ways of showing it."""

@@ -1,0 +1,88 @@
+"""A report as plain data. Every string in it is text, never markup; each renderer escapes for its medium."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from polyfuse.core.codes import Array
+
+Scale = Literal["linear", "log", "probit"]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    highlight: int | None = None  # The row that the verdict is about.
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    scale: Scale = "linear"
+    percent: bool = False  # Values are fractions, shown as percentages.
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Named lines, each a pair of x and y values. Points that are not finite on the axes are left out."""
+
+    x: Axis
+    y: Axis
+    lines: dict[str, tuple["Array", "Array"]]
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """One row per name, showing how its values spread."""
+
+    axis: Axis
+    samples: dict[str, "Array"]
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """values[row, column], coloured from `low` to `high`. NaN is shown as undefined."""
+
+    values: "Array"
+    rows: Sequence[str]
+    columns: Sequence[str]
+    row_title: str
+    column_title: str
+    value_title: str
+    low: float = 0.0
+    high: float = 1.0
+
+
+Block = str | Table | Curves | Distributions | HeatMap  # A string is a paragraph.
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+    headline: bool = False  # Its tables are also printed in the terminal.
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    verdict: str  # One sentence.
+    details: Sequence[str] = ()  # What backs the verdict.
+    warnings: Sequence[str] = ()  # Shown right under the verdict.
+    sections: Sequence[Section] = ()
+    provenance: dict[str, str] = field(default_factory=dict)
+
+
+def percent(value: float | None, digits: int = 1) -> str:
+    """Format a fraction.
+
+    >>> percent(0.9661), percent(float("nan"))
+    ('96.6%', 'n/a')
+    """
+    return "n/a" if value is None or value != value else f"{value:.{digits}%}"
+
+
+def span(interval: Sequence[float | None], digits: int = 1) -> str:
+    return f"{percent(interval[0], digits)} to {percent(interval[1], digits)}"

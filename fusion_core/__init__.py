@@ -1,0 +1,17 @@
+"""Arrays in, arrays out. The public names load on first use, so importing the package costs nothing."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "conditional_mutual_information": "diversity",
+    "redundancy": "diversity",
+    "InputError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""How much members repeat each other."""

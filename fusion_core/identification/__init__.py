@@ -1,0 +1,1 @@
+"""Searching a gallery of enrolled templates."""

@@ -1,0 +1,1 @@
+"""Members that are built from features."""

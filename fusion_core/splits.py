@@ -1,0 +1,51 @@
+"""A split is seeded weights, never a copy: a row trains with its weight, and is held out if that is 0."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+
+_BOOTSTRAP, _FOLDS = range(2)
+
+
+def random_stream(seed: int, *purpose: int) -> np.random.Generator:
+    """Return a generator that depends on the seed and the purpose alone, so a retry draws the same."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=purpose))
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """Bootstrap replicates or cross-validation folds: within each class, or of whole groups."""
+
+    n_splits: int
+    folds: bool = False
+    stratify: bool = True
+    seed: int = 0
+
+    def weights(self, split: int, truth: Array, groups: Array | None = None) -> Array:
+        """Return how many times each row trains in this split. Groups are codes 0..G-1.
+
+        >>> truth = np.array([0, 0, 1, 1])
+        >>> sum(Resampling(2, folds=True).weights(split, truth) for split in range(2)).tolist()
+        [1, 1, 1, 1]
+        """
+        if groups is not None:
+            return self._unit_weights(split, np.zeros(groups.max() + 1, np.int8))[groups]
+        return self._unit_weights(split, truth if self.stratify else np.zeros(len(truth), np.int8))
+
+    def _unit_weights(self, split: int, strata: Array) -> Array:
+        if self.folds:
+            order = random_stream(self.seed, _FOLDS).permutation(len(strata))
+            order = order[np.argsort(strata[order], kind="stable")]
+            weights = np.ones(len(strata), np.uint8)
+            weights[order[split :: self.n_splits]] = 0
+            return weights
+        # Each unit draws one unit of its own stratum. Draws follow row order, not the classes' names.
+        sizes = np.bincount(strata)
+        draws = random_stream(self.seed, _BOOTSTRAP, split).random(len(strata))
+        draws *= sizes[strata]
+        picks = draws.astype(np.intp)
+        picks += (np.cumsum(sizes) - sizes)[strata]
+        drawn = np.argsort(strata, kind="stable")[picks]
+        return np.bincount(drawn, minlength=len(strata)).astype(np.uint8)

@@ -1,0 +1,1 @@
+"""From held-out decisions to a verdict that holds."""

@@ -1,0 +1,1 @@
+"""The Zarr stores, and one reader per file format."""

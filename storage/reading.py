@@ -1,0 +1,31 @@
+"""How to read plain files: the options that every command which takes them shares."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Kind = Literal["features", "outputs", "scores", "iris", "face", "palm"]
+
+
+class Reading(BaseModel):
+    """How to read plain files. A store needs none of this."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    kind: Annotated[Kind | None, Field(description="What plain files hold (default: features).")] = None
+    label: Annotated[
+        str | None,
+        Field(description="The true class's column: a name, or a position from 0 (-1 is the last)."),
+    ] = None
+    id: Annotated[str | None, Field(description="The column that names each sample.")] = None
+    group: Annotated[str | None, Field(description="The column of subjects, which are held out whole.")] = (
+        None
+    )
+    truth: Annotated[str | None, Field(description="A file with the true classes.")] = None
+    reject_label: Annotated[str | None, Field(description="The output that means rejection.")] = None
+    distance: Annotated[list[str], Field(description="Members whose scores are distances.")] = []
+    probes: Annotated[
+        Literal["rows", "columns"], Field(description="Where the probes are in a score matrix.")
+    ] = "rows"
+    failure_code: Annotated[list[float], Field(description="A score that means the matcher failed.")] = []
+    header: Annotated[bool, Field(description="Whether the first row names the columns.")] = True

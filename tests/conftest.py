@@ -1,0 +1,40 @@
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from polyfuse.flows.cli import main
+
+os.environ.update(
+    PREFECT_SERVER_ANALYTICS_ENABLED="false", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true"
+)
+os.environ.pop("PREFECT_API_URL", None)
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "POLYFUSE_DATA" not in os.environ:
+        pytest.skip("POLYFUSE_DATA does not point at the real data sets")
+    return Path(os.environ["POLYFUSE_DATA"])
+
+
+@pytest.fixture
+def polyfuse(capsys):
+    """Run the command line in this process, and expect an exit status."""
+
+    def run(*arguments, status=0):
+        arguments = [str(argument) for argument in arguments]
+        returned = main(arguments)
+        printed = capsys.readouterr()
+        assert returned == status, printed.err
+        summary = Path(arguments[arguments.index("-o") + 1]) / "summary.json" if "-o" in arguments else None
+        found = json.loads(summary.read_text()) if summary and summary.is_file() else None
+        return SimpleNamespace(out=printed.out, err=printed.err, summary=found)
+
+    return run
