@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import int64
 from numba.extending import intrinsic
 
 from polyfuse.core.codes import Array
@@ -15,6 +16,7 @@ from polyfuse.core.reduction import slices
 HIDDEN = 0  # A cell that shows nothing, such as one under an eyelid. The others are 1..levels.
 FULL_AGREEMENT = 127
 _SIDE = 8  # A tile is 8 x 8 cells, so each of its bit planes is one word.
+_PLANES = 4
 _LANES = 128  # Templates compared at once: their words stay in the cache through all shifts.
 
 
@@ -56,33 +58,56 @@ class AngleMap:
         distances = np.empty((len(probes), len(templates), n_windows), np.float32)
         for rows in slices(len(probes), max(2**22 // (self.n_tiles * max(len(templates), 1)), 1)):
             differences = np.float32(FULL_AGREEMENT) - self.agreement(probes[rows], packed)
-            np.matmul(differences, shares, out=distances[rows])
+            np.matmul(differences.swapaxes(1, 2), shares, out=distances[rows])
         return distances
 
-    def pack(self, maps: Array) -> Array:
-        """Return words[map, tile, plane] of maps[map, cell]: whether each cell shows, then its angle's bits."""
-        return _pack(self._cells(maps), self._bits, self.stride, 0, 0, self.wraps)
+    def pack(self, maps: Array) -> "Packed":
+        """Prepare maps[map, cell] for `agreement`."""
+        words = np.zeros((-(-len(maps) // _LANES), self.n_tiles, _PLANES, _LANES), np.uint64)
+        for block, rows in enumerate(slices(len(maps), _LANES)):
+            _pack(self._bits(maps[rows]), self.stride, self._corners, words[block])
+        return Packed(words, len(maps))
 
-    def agreement(self, probes: Array, packed: Array) -> Array:
-        """Return int8 agreement[probe, template, tile]: FULL_AGREEMENT if equal, and about 0 if unrelated."""
-        return _agreement(
-            self._cells(probes), packed, self._bits, self.stride, self.wraps, self.reach, self.slack
-        )
+    def agreement(self, maps: Array, others: "Packed") -> Array:
+        """Return int8 agreement[map, tile, other]: FULL_AGREEMENT if equal, and about 0 if unrelated."""
+        result = np.empty((len(maps), self.n_tiles, others.size), np.int8)
+        shifts = (2 * self.reach[0] + 1, 2 * self.reach[1] + 1)
+        for rows in slices(len(maps), _LANES):
+            bits = np.pad(self._bits(maps[rows]), ((0, 0), (self.reach[0],) * 2, (0, 0)))
+            bits = np.pad(bits, ((0, 0), (0, 0), (self.reach[1],) * 2), "wrap" if self.wraps else "constant")
+            _agree(
+                bits,
+                self.stride,
+                self._corners,
+                others.words,
+                self.levels // 2,
+                shifts,
+                self.slack,
+                result[rows],
+            )
+        return result
 
     @cached_property
-    def _bits(self) -> Array:
-        """For each cell value, a bit that says it shows, and a code whose Hamming distance counts steps."""
+    def _corners(self) -> Array:
+        """Each tile's first row and column. Tiles go column by column, so an iris's windows are sectors."""
+        columns, rows = np.mgrid[: self.shape[1] : _SIDE * self.stride, : self.shape[0] : _SIDE * self.stride]
+        return np.stack([rows.ravel(), columns.ravel()], axis=1)
+
+    def _bits(self, maps: Array) -> Array:
+        """Give each cell a bit that says it shows, then a code whose Hamming distance counts steps."""
+        if maps.shape[1] != self.width or not 0 <= maps.min() <= maps.max() <= self.levels:
+            raise InputError(f"This view needs {self.width} values from 0 to {self.levels} for each sample.")
         half = self.levels // 2
         codes = [
-            sum(2 << plane for plane in range(half) if (level - plane) % self.levels < half)
+            1 + sum(2 << plane for plane in range(half) if (level - plane) % self.levels < half)
             for level in range(self.levels)
         ]
-        return np.array([0, *(code | 1 for code in codes)], np.uint8)
+        return np.array([0, *codes], np.uint8).take(maps.astype(np.uint8)).reshape(-1, *self.shape)
 
-    def _cells(self, maps: Array) -> Array:
-        if maps.shape[1] != self.width or not 0 <= maps.min(initial=0) <= maps.max(initial=0) <= self.levels:
-            raise InputError(f"This view needs {self.width} values from 0 to {self.levels} for each sample.")
-        return np.ascontiguousarray(maps, np.uint8).reshape(len(maps), *self.shape)
+
+class Packed(NamedTuple):
+    words: Array  # [block, tile, plane, lane]
+    size: int
 
 
 IRIS_CODE = AngleMap((16, 256), levels=4, reach=(0, 12), slack=(0, 1), wraps=True)
@@ -92,79 +117,97 @@ DISTANCES = {"iris-code": IRIS_CODE, "line-orientation": LINE_ORIENTATION}
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _ones(_context: Any, word: Any) -> Any:
-    return word(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+    return int64(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
 
 
 @kernel
-def _pack(cells: Array, bits: Array, stride: int, down: int, right: int, wraps: bool) -> Array:
-    n_maps, height, width = cells.shape
-    across = width // (_SIDE * stride)
-    words = np.zeros((n_maps, height // (_SIDE * stride) * across, 4), np.uint64)
-    for index in range(n_maps):
-        for row in range(height // stride):
-            y = row * stride + down
-            for column in range(width // stride):
-                x = column * stride + right
-                x = x % width if wraps else x
-                if 0 <= y < height and 0 <= x < width:
-                    code, tile = bits[cells[index, y, x]], row // _SIDE * across + column // _SIDE
-                    place = np.uint64(row % _SIDE * _SIDE + column % _SIDE)
-                    for plane in range(4):
-                        words[index, tile, plane] |= np.uint64(code >> plane & 1) << place
+def _tile_words(bits: Array, stride: int) -> Array:
+    """Return words[plane, y, x]: the tile that starts at each cell. A word extends its neighbour's."""
+    height, width = bits.shape
+    words = np.zeros((_PLANES, height + stride, width), np.uint64)
+    runs = np.zeros(width + stride, np.uint64)  # One byte for each plane.
+    for y in range(height - 1, -1, -1):
+        for x in range(width - 1, -1, -1):
+            spread = np.int64(bits[y, x]) * 0x204081 & 0x01010101
+            runs[x] = np.int64(runs[x + stride]) << 1 & 0xFEFEFEFE | spread
+        for plane in range(_PLANES):
+            for x in range(width):
+                run = runs[x] >> np.uint64(8 * plane) & np.uint64(255)
+                words[plane, y, x] = words[plane, y + stride, x] << np.uint64(8) | run
     return words
 
 
 @kernel
-def _agreement(
-    cells: Array,
-    packed: Array,
+def _pack(bits: Array, stride: int, corners: Array, lanes: Array) -> None:
+    for lane in range(len(bits)):
+        words = _tile_words(bits[lane], stride)
+        for tile in range(len(corners)):
+            for plane in range(_PLANES):
+                lanes[tile, plane, lane] = words[plane, corners[tile, 0], corners[tile, 1]]
+
+
+@kernel
+def _agree(
     bits: Array,
     stride: int,
-    wraps: bool,
-    reach: tuple[int, int],
+    corners: Array,
+    others: Array,
+    n_bits: int,
+    shifts: tuple[int, int],
     slack: tuple[int, int],
-) -> Array:
-    n_templates, n_tiles, _ = packed.shape
-    n_planes, n_down, n_right = (len(bits) - 1) // 2, 2 * reach[0] + 1, 2 * reach[1] + 1
-    result = np.empty((len(cells), n_templates, n_tiles), np.int8)
-    lanes = np.zeros((-(-n_templates // _LANES), n_tiles, 4, _LANES), np.uint64)
-    for template in range(n_templates):
-        for tile in range(n_tiles):
-            for plane in range(4):
-                lanes[template // _LANES, tile, plane, template % _LANES] = packed[template, tile, plane]
-    scores = np.empty((n_down * n_right, n_tiles, _LANES), np.int16)
-    totals = np.empty((n_down * n_right, _LANES), np.int16)
-    for probe in range(len(cells)):
-        moved = [
-            _pack(cells[probe : probe + 1], bits, stride, down - reach[0], right - reach[1], wraps)[0]
-            for down in range(n_down)
-            for right in range(n_right)
-        ]
-        for block in range(len(lanes)):
-            count = min(_LANES, n_templates - block * _LANES)
-            totals.fill(0)
+    result: Array,
+) -> None:
+    n_tiles, n_shifts = len(corners), shifts[0] * shifts[1]
+    scores = np.empty((n_shifts, n_tiles, _LANES), np.int16)
+    for index in range(len(bits)):
+        words = _tile_words(bits[index], stride)
+        for block in range(len(others)):
             for tile in range(n_tiles):
-                theirs = lanes[block, tile]
-                for shift in range(len(moved)):
-                    shows, first, second, third = moved[shift][tile]
-                    for lane in range(count):
-                        both = shows & theirs[0, lane]
-                        steps = (
-                            _ones((first ^ theirs[1, lane]) & both)
-                            + _ones((second ^ theirs[2, lane]) & both)
-                            + _ones((third ^ theirs[3, lane]) & both)
-                        )
-                        score = n_planes * np.int64(_ones(both)) - 2 * np.int64(steps)
-                        scores[shift, tile, lane] = score
-                        totals[shift, lane] += score
-            for lane in range(count):
-                down, right = divmod(totals[:, lane].argmax(), n_right)
-                for tile in range(n_tiles):
-                    best = -1000
-                    for y in range(max(down - slack[0], 0), min(down + slack[0] + 1, n_down)):
-                        for x in range(max(right - slack[1], 0), min(right + slack[1] + 1, n_right)):
-                            best = max(best, scores[y * n_right + x, tile, lane])
-                    result[probe, block * _LANES + lane, tile] = np.rint(
-                        best * (FULL_AGREEMENT / (64 * n_planes))
+                for shift in range(n_shifts):
+                    y, x = corners[tile, 0] + shift // shifts[1], corners[tile, 1] + shift % shifts[1]
+                    shows, first, second, third = (
+                        words[0, y, x],
+                        words[1, y, x],
+                        words[2, y, x],
+                        words[3, y, x],
                     )
-    return result
+                    for lane in range(_LANES):
+                        both = shows & others[block, tile, 0, lane]
+                        steps = _ones((first ^ others[block, tile, 1, lane]) & both)
+                        steps += _ones((second ^ others[block, tile, 2, lane]) & both)
+                        steps += _ones((third ^ others[block, tile, 3, lane]) & both)
+                        scores[shift, tile, lane] = n_bits * _ones(both) - 2 * steps
+            best = _aligned(scores, shifts, slack)
+            scale = np.float32(FULL_AGREEMENT / (_SIDE * _SIDE * n_bits))
+            for tile in range(n_tiles):
+                part = result[index, tile, block * _LANES : (block + 1) * _LANES]
+                for lane in range(len(part)):
+                    part[lane] = np.rint(best[tile, lane] * scale)
+
+
+@kernel
+def _aligned(scores: Array, shifts: tuple[int, int], slack: tuple[int, int]) -> Array:
+    """Return each tile's best of scores[shift, tile, lane] within `slack` of the lane's best shift overall."""
+    n_shifts, n_tiles, _ = scores.shape
+    lowest = np.int16(-(2**15))
+    total, highest = np.empty(_LANES, np.int16), np.full(_LANES, lowest)
+    down, right = np.zeros(_LANES, np.int16), np.zeros(_LANES, np.int16)
+    for shift in range(n_shifts):
+        y, x = divmod(shift, shifts[1])
+        total.fill(0)
+        for tile in range(n_tiles):
+            for lane in range(_LANES):
+                total[lane] += scores[shift, tile, lane]
+        for lane in range(_LANES):
+            if total[lane] > highest[lane]:
+                highest[lane], down[lane], right[lane] = total[lane], y, x
+    best, ceiling = np.full((n_tiles, _LANES), lowest), np.empty(_LANES, np.int16)
+    for shift in range(n_shifts):
+        y, x = divmod(shift, shifts[1])
+        for lane in range(_LANES):
+            near = (abs(down[lane] - y) <= slack[0]) & (abs(right[lane] - x) <= slack[1])
+            ceiling[lane] = 2**15 - 1 if near else lowest
+        for tile in range(n_tiles):
+            for lane in range(_LANES):
+                best[tile, lane] = max(best[tile, lane], min(scores[shift, tile, lane], ceiling[lane]))
+    return best
