@@ -1,5 +1,6 @@
 """A report as plain data. Every string in it is text, never markup; each renderer escapes for its medium."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -9,12 +10,22 @@ if TYPE_CHECKING:
 
 Scale = Literal["linear", "log", "probit"]
 
+_FIGURE = re.compile(r"[-+<>≤≥±~ ]*\.?\d.{0,24}|n/a|-?")
+
 
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     highlight: int | None = None  # The row that the verdict is about.
+
+    @property
+    def numeric(self) -> list[bool]:
+        """Whether each column holds figures, which line up on the right. The first holds names."""
+        return [
+            column > 0 and all(_FIGURE.fullmatch(row[column]) for row in self.rows)
+            for column in range(len(self.columns))
+        ]
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,8 @@ class HeatMap:
     high: float = 1.0
 
 
-Block = str | Table | Curves | Distributions | HeatMap  # A string is a paragraph.
+Chart = Curves | Distributions | HeatMap
+Block = str | Table | Chart  # A string is a paragraph.
 
 
 @dataclass(frozen=True)
