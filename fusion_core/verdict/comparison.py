@@ -1,0 +1,101 @@
+"""Compares candidates that were scored on the same held-out samples.
+
+The input is hits[unit, candidate] out of sizes[unit]. Units are independent: samples, subjects, or pools
+of either. A hit may be a fraction: the share of the splits that held a sample out and got it right.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv, stdtrit
+
+from polyfuse.core.codes import Array
+from polyfuse.core.splits import random_stream
+
+Interval = tuple[float, float]
+
+_RESAMPLES = 500
+_TAIL = 0.025
+
+
+@dataclass(frozen=True)
+class Comparison:
+    best: int
+    estimate: float  # The best candidate's accuracy, less what it owes to having been chosen.
+    tied: list[int]  # Candidates that cannot be told from the best one, which is among them.
+
+
+def _standard_error(hits: Array, sizes: Array) -> float:
+    residuals = hits - sizes * hits.sum() / sizes.sum()
+    return float(np.sqrt(residuals @ residuals * len(sizes) / max(len(sizes) - 1, 1)) / sizes.sum())
+
+
+def _critical_value(n_units: int) -> float:
+    return float(stdtrit(max(n_units - 1, 1), 1 - _TAIL))
+
+
+def rate_interval(
+    hits: Array, sizes: Array, *, n_independent: int | None = None, less: float = 0.0
+) -> Interval:
+    """Return a 95% interval for sum(hits) / sum(sizes) - less (Korn and Graubard's effective size).
+
+    It is never narrower than the binomial one, so more replicates do not shrink it. `n_independent`
+    counts the samples or subjects behind pooled units.
+
+    >>> [round(end, 3) for end in rate_interval(np.ones(100), np.ones(100))]
+    [0.964, 1.0]
+    """
+    total = float(sizes.sum())
+    rate, error = float(hits.sum()) / total, _standard_error(hits, sizes)
+    size = float(n_independent or len(sizes))  # With no spread to go by, a subject counts once.
+    if error > 1e-12:
+        few_units = (_critical_value(int(total)) / _critical_value(len(sizes))) ** 2
+        size = min(total, rate * (1 - rate) / error**2 * few_units)
+    right = float(np.clip(rate - less, 0, 1)) * size
+    low = betaincinv(right, size - right + 1, _TAIL) if right > 0 else 0.0
+    high = betaincinv(right + 1, size - right, 1 - _TAIL) if right < size else 1.0
+    return float(low), float(high)
+
+
+def gain_interval(hits: Array, baseline: Array, sizes: Array, *, less: float = 0.0) -> tuple[float, Interval]:
+    """Return the gain in accuracy over a baseline, less `less`, and its paired 95% interval."""
+    gain = float((hits - baseline).sum() / sizes.sum()) - less
+    # One more disagreement than was seen keeps a handful of wins from passing as proof.
+    error = float(np.hypot(_standard_error(hits - baseline, sizes), 1 / sizes.sum()))
+    margin = _critical_value(len(sizes)) * error
+    return gain, (max(gain - margin, -1.0), min(gain + margin, 1.0))
+
+
+def compare(hits: Array, sizes: Array, *, seed: int = 0) -> Comparison:
+    """Pick the most accurate candidate, the first on a tie, and correct its figure for the choice.
+
+    The correction repeats the choice on resampled units and scores it on the units left out
+    (bootstrap bias-corrected cross-validation, Tsamardinos 2018).
+    """
+    best = int(np.argmax(hits.sum(0).round(6)))
+    rng, n_units = random_stream(seed, 2), len(sizes)
+    regrets = []
+    for _ in range(_RESAMPLES if hits.shape[1] > 1 else 0):
+        drawn = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
+        chosen, left_out = np.argmax((drawn @ hits).round(6)), drawn == 0
+        if left_out.any():
+            regrets.append(left_out @ (hits[:, best] - hits[:, chosen]) / (left_out @ sizes))
+    optimism = max(float(np.mean(regrets)), 0.0) if regrets else 0.0
+    tied = [
+        other
+        for other in range(hits.shape[1])
+        if gain_interval(hits[:, best], hits[:, other], sizes)[1][0] <= 0
+    ]
+    return Comparison(best, float(hits[:, best].sum() / sizes.sum()) - optimism, tied)
+
+
+def point_632_plus(held_out: float, apparent: float, no_information: float) -> float:
+    """Return Efron and Tibshirani's .632+ accuracy from three accuracies.
+
+    >>> round(point_632_plus(0.9, 0.9, 0.5), 3), round(point_632_plus(0.5, 1.0, 0.5), 3)
+    (0.9, 0.5)
+    """
+    floored = max(held_out, no_information)
+    overfit = (apparent - floored) / (apparent - no_information) if apparent > floored else 0.0
+    plain = 0.368 * apparent + 0.632 * held_out
+    return plain - (apparent - floored) * 0.368 * 0.632 * overfit / (1 - 0.368 * overfit)
