@@ -1,5 +1,4 @@
-import sys
+from polyfuse.flows.cli import program
 
-from polyfuse.flows.cli import main
-
-sys.exit(main())
+if __name__ == "__main__":
+    program()

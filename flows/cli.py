@@ -1,14 +1,16 @@
 """The command line. A command's options come from its job's signature, which loads only when it is named."""
 
 import argparse
-import inspect
+import gc
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import Any, get_args, get_origin
+from collections.abc import Sequence
+from typing import Any, NoReturn, get_args, get_origin
 
+import polyfuse.flows
 from polyfuse.core.errors import InputError, RunError
+from polyfuse.flows.failures import RESUME, explained
 
 COMMANDS = {
     "ingest": "Read features, outputs, scores or images into a store.",
@@ -20,32 +22,60 @@ COMMANDS = {
     "demo": "Evaluate scikit-learn's digits.",
     "serve": "Start a Prefect server and offer every flow in its UI.",
 }
-_UNTRACKED = ("inspect", "serve")
+
+
+def program() -> NoReturn:
+    """Run `main` with the settings that only the owner of a process may choose."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads are the only parallelism.
+    # A failure gets one message here; its traceback stays in the flow run's log.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    gc.set_threshold(200_000)  # Imports make a million objects that never die.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = main()
+    if status:  # Python would wait for abandoned tasks and for a frozen scheduler.
+        sys.stdout.flush()
+        os._exit(status)
+    gc.freeze()  # Spares the last collection, which takes longer than a small job.
+    sys.exit(0)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Return 0 on success, 2 for bad input, 1 if a machine failed, and 130 if interrupted."""
     arguments = sys.argv[1:] if arguments is None else arguments
     command = _top_parser().parse_args(arguments[:1]).command
     try:
-        _run(command, arguments[1:])
+        with explained():
+            _run(command, arguments[1:])
     except InputError as error:
         return _fail(str(error), 2)
     except (RunError, OSError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
-        return _fail("Interrupted. Run the same command again to resume.", 130)
+        resumable = command in ("diversity", "evaluate", "identify", "demo")
+        return _fail(f"Interrupted. {RESUME}" if resumable else "Interrupted. Nothing was changed.", 130)
     return 0
 
 
 def _fail(message: str, status: int) -> int:
-    from polyfuse.flows.report.terminal import printable
+    from polyfuse.flows.report.text import printable
 
-    print(f"polyfuse: {printable(message)}", file=sys.stderr)
+    print(f"polyfuse: {printable(message)}", file=sys.stderr, flush=True)
     return status
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print("polyfuse", version("polyfuse"))
+        parser.exit()
 
 
 def _top_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="polyfuse", description="Fuse classifiers and biometric matchers.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
@@ -53,35 +83,32 @@ def _top_parser() -> argparse.ArgumentParser:
 
 
 def _run(command: str, arguments: Sequence[str]) -> None:
+    from polyfuse.flows.parameters import job_named, model_of, validated
     from polyfuse.flows.report.terminal import TerminalObserver
     from polyfuse.flows.stages import observed_by
 
-    job = getattr(import_module(f"polyfuse.flows.jobs.{command}"), command)
+    job = job_named(command)
+    model = model_of(job)
     parser = argparse.ArgumentParser(
         prog=f"polyfuse {command}", description=COMMANDS[command], allow_abbrev=False
     )
-    model = _parameters_of(job)
     _add_options(parser, model)
-    if command not in _UNTRACKED:
+    is_flow = command in polyfuse.flows.FLOWS
+    if is_flow:
         parser.add_argument(
-            "--track", action="store_true", help="Run as a Prefect flow on an embedded server."
+            "--track", action="store_true", help="Run as a Prefect flow, on an embedded server if need be."
         )
     given = vars(parser.parse_intermixed_args(arguments))
-    if given.pop("track", False) or (command not in _UNTRACKED and os.environ.get("PREFECT_API_URL")):
-        job = getattr(import_module("polyfuse.flows"), command)
-    values = _validate(model, given)
+    tracked = is_flow and (given.pop("track") or os.environ.get("PREFECT_API_URL"))
+    values = validated(model, _nested(given))
     with TerminalObserver() as terminal, observed_by(terminal):
-        job(**values)
+        if not tracked:
+            job(**values)
+            return
+        from polyfuse.flows.tracking.connection import connected
 
-
-def _parameters_of(job: Callable[..., Any]) -> Any:
-    from pydantic import create_model
-
-    fields: dict[str, Any] = {
-        name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
-        for name, parameter in inspect.signature(job).parameters.items()
-    }
-    return create_model("Parameters", **fields)
+        with connected():
+            getattr(polyfuse.flows, command)(**values)
 
 
 def _add_options(parser: Any, model: Any, prefix: str = "") -> None:
@@ -115,16 +142,9 @@ def _choices(annotation: Any) -> list[str]:
     return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
-def _validate(model: Any, given: dict[str, Any]) -> dict[str, Any]:
-    from pydantic import ValidationError
-
+def _nested(given: dict[str, Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in given.items():
         parent, _, name = key.rpartition(".")
         (nested.setdefault(parent, {}) if parent else nested)[name] = value
-    try:
-        return dict(model(**nested))
-    except ValidationError as error:
-        first = error.errors()[0]
-        name = [part for part in first["loc"] if isinstance(part, str)][-1].replace("_", "-")
-        raise InputError(f"{name} cannot be {first['input']!r}: {first['msg']}.") from None
+    return nested

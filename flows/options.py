@@ -1,21 +1,28 @@
 """Parameters that several jobs share. Each description is both the `--help` text and the Prefect form's."""
 
+import os
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _as_list(value: Any) -> Any:
-    return [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
+    return [_as_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
 
 def _split_commas(value: Any) -> Any:
+    if value is None:
+        return None
     items = [value] if isinstance(value, str) else value
     return [part.strip() for item in items for part in str(item).split(",")]
 
 
 CommaSeparated = BeforeValidator(_split_commas)  # Lets a list be written "a,b".
-Location = Annotated[str, BeforeValidator(str)]  # Takes a Path too.
+Location = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]  # Takes a Path too.
 Locations = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
 
 Data = Annotated[Locations, Field(description="A store (a path or an s3:// URI), or plain files.")]
@@ -23,7 +30,13 @@ Output = Annotated[Location, Field(description="Where the result goes: a path or
 Overwrite = Annotated[bool, Field(description="Replace the output if it exists.")]
 Seed = Annotated[int, Field(ge=0, description="The same seed gives the same result on any cluster.")]
 Workers = Annotated[
-    int | None, Field(ge=1, le=1024, description="Threads of the local cluster (default: one per core).")
+    int | None,
+    Field(
+        ge=1,
+        le=10_000,
+        description="Threads of the local cluster (default: one per core). With a scheduler: how many of its "
+        "workers to wait for.",
+    ),
 ]
 Scheduler = Annotated[
     Any,  # In Python it may also be a `distributed.Client`.

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,11 +11,14 @@ from importlib.metadata import version
 from typing import Any
 
 from polyfuse.flows.cluster import connect
+from polyfuse.flows.drift import with_drift
 from polyfuse.flows.executor import Executor
 from polyfuse.flows.report.html import render_html
 from polyfuse.flows.report.model import Report
 from polyfuse.flows.sources import open_data
 from polyfuse.flows.stages import observer
+from polyfuse.flows.workers import software
+from polyfuse.storage.arrays import MANIFEST
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.run import REPORT, Run, plain, write_run
@@ -34,17 +38,22 @@ class Session:
 
     def open(self, data: list[str], reading: Reading, role: str = "data") -> Store:
         """Open a store, or ingest plain files on the way."""
-        self.inputs[role] = open_data(data, reading, self.run.inputs / role, self.executor)
-        return self.inputs[role]
+        store = self.inputs[role] = open_data(data, reading, self.run.inputs / role, self.executor)
+        self.executor.require(store.arrays.folder, MANIFEST)
+        return store
 
     def begin(self, **parameters: Any) -> None:
         """Record all that decides the result. An interrupted run resumes only if that is unchanged."""
         self.parameters = plain(parameters)
-        self.run.resume(hashlib.sha256(json.dumps(self._origin(), sort_keys=True).encode()).hexdigest())
+        origin = json.dumps([self._origin(), software()], sort_keys=True)
+        self.run.resume(hashlib.sha256(origin.encode()).hexdigest()[:32])
 
     def publish(self, findings: dict[str, Any], report: Report) -> dict[str, Any]:
+        if previous := observer().previous_run:
+            findings, report = with_drift(findings, report, self.run, self._origin(), Folder.at(previous))
         execution = {
             "scheduler": self.executor.scheduler,
+            "threads": self.executor.threads,
             "tasks": self.executor.n_tasks,
             "flow_run_id": observer().flow_run_id,
             "seconds": round(time.perf_counter() - self.started, 2),
@@ -77,4 +86,7 @@ def start(
     job: str, output: str, *, overwrite: bool, scheduler: Any, workers: int | None
 ) -> Iterator[Session]:
     with write_run(Folder.at(output), overwrite=overwrite) as run, connect(scheduler, workers) as executor:
+        if scheduler:  # Tasks write to the run, so its folder must be the same one everywhere.
+            run.work.put("probe", uuid.uuid4().bytes)
+            executor.require(run.work, "probe")
         yield Session(job, run, executor)

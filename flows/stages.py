@@ -16,6 +16,7 @@ class Observer:
     """Watches a job in silence. The terminal and Prefect each override what they show."""
 
     flow_run_id: str | None = None
+    previous_run: str | None = None  # For a scheduled run: where the one before it is.
 
     def run_stage(self, title: str, work: Callable[[], Result]) -> Result:
         return work()

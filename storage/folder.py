@@ -1,8 +1,12 @@
 """A folder of files, on a local disk or on S3. Credentials come from the environment and are never held."""
 
 import os
+import re
 import shutil
+import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,10 +15,32 @@ from obstore.store import LocalStore, S3Store
 
 from polyfuse.core.errors import InputError
 
+DRAFT = ".draft-"  # Starts the name of a local file until it is whole.
+# By URI: what raises, before a folder is changed, if this process has lost its claim on the folder.
+FENCES: dict[str, Callable[[], None]] = {}
+
+_CREDENTIALS = (
+    ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+    ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
+    ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",),
+    ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+)
+
 
 @lru_cache(maxsize=16)
 def _bucket(name: str) -> S3Store:
-    return S3Store(name)
+    # Given no credentials, obstore asks the instance metadata address. Only the user may decide that.
+    if not (
+        any(all(map(os.environ.get, variables)) for variables in _CREDENTIALS)
+        or os.environ.get("AWS_SKIP_SIGNATURE", "").lower() == "true"
+        or os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
+    ):
+        raise InputError(
+            f"There are no credentials for s3://{name}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+            "AWS_EC2_METADATA_DISABLED=false for the machine's own role, or AWS_SKIP_SIGNATURE=true for a "
+            "public bucket."
+        )
+    return S3Store(name, retry_config={"max_retries": 8, "retry_timeout": timedelta(seconds=60)})
 
 
 @dataclass(frozen=True)
@@ -26,10 +52,10 @@ class Folder:
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "Folder":
         text = os.fspath(location).removeprefix("file://")
-        if text.startswith("s3://"):
+        if re.fullmatch(r"s3://[\w.-]+(/.*)?", text):
             return cls(text.rstrip("/"))
-        if "://" in text:
-            raise InputError("A location is a local path or an s3:// URI.")
+        if "://" in text or not text:  # It is not quoted, as it may hold a password.
+            raise InputError("A location is a local path, or a URI of the form s3://BUCKET/PATH.")
         return cls(str(Path(text).expanduser().resolve()))
 
     def __truediv__(self, name: str) -> "Folder":
@@ -51,43 +77,61 @@ class Folder:
 
     def get(self, name: str) -> bytes | None:
         """Return a file's content, or None if there is no such file."""
-        if self.local:
-            path = self.local / name
-            return path.read_bytes() if path.is_file() else None
         try:
+            if self.local:
+                return (self.local / name).read_bytes()
             return bytes(obstore.get(*self.locate(name)).bytes())
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
 
     def put(self, name: str, content: bytes) -> None:
         """Write a file. A reader sees all of it or none."""
-        obstore.put(*self.locate(name), content)
+        self._check_claim()
+        if not self.local:
+            obstore.put(*self.locate(name), content)
+            return
+        path = self.local / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(DRAFT + uuid.uuid4().hex)
+        try:
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def names(self) -> list[str]:
         """Return the files and folders directly inside."""
         if self.local:
-            return sorted(os.listdir(self.local)) if self.local.is_dir() else []
-        found = obstore.list_with_delimiter(*self.locate())
-        paths = [*found["common_prefixes"], *(entry["path"] for entry in found["objects"])]
+            found = os.listdir(self.local) if self.local.is_dir() else []
+            return sorted(name for name in found if not name.startswith(DRAFT))
+        listed = obstore.list_with_delimiter(*self.locate())
+        paths = {*listed["common_prefixes"], *(entry["path"] for entry in listed["objects"])}
+        paths.discard(self.locate()[1])  # The empty object by which a console marks a folder.
         return sorted(path.rpartition("/")[2] for path in paths)
 
     def remove(self, name: str) -> None:
-        """Delete a file, or a folder with all that it holds."""
+        """Delete a file, or a folder with all that it holds. A link goes, and its target stays."""
+        self._check_claim()
         if not self.local:
             obstore.delete(self.locate()[0], self._keys(name))
-        elif (self.local / name).is_dir():
-            shutil.rmtree(self.local / name)
+        elif (path := self.local / name).is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
         else:
-            (self.local / name).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
     def move(self, name: str, target: "Folder") -> None:
         """Move a file or a folder into `target`, which is on the same disk or in the same bucket."""
+        target._check_claim()
         if self.local and target.local:
             (self.local / name).replace(target.local / name)
             return
         store, prefix = self.locate()
         for key in self._keys(name):
             obstore.rename(store, key, target.locate(key.removeprefix(prefix).lstrip("/"))[1])
+
+    def _check_claim(self) -> None:
+        if fence := FENCES.get(self.uri):
+            fence()
 
     def _keys(self, name: str) -> list[str]:
         store, key = self.locate(name)

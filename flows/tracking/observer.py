@@ -1,0 +1,95 @@
+"""Shows a job in Prefect: a task for each stage, a progress bar for each long one, and artifacts."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from uuid import UUID
+
+import httpx
+from prefect import Task, get_run_logger
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.context import TaskRunContext
+
+from polyfuse.flows.failures import explained
+from polyfuse.flows.report.model import Report
+from polyfuse.flows.report.text import printable
+from polyfuse.flows.stages import Observer, Result
+from polyfuse.flows.tracking.artifacts import publish
+
+_UPDATE_SECONDS = 1.0
+
+
+@dataclass
+class _Bar:
+    title: str
+    artifact: UUID | None = None
+    updated: float = field(default_factory=time.monotonic)
+
+    def set(self, percent: float) -> None:
+        with _unless_server_fails():
+            if self.artifact:
+                update_progress_artifact(self.artifact, percent)
+            else:
+                self.artifact = create_progress_artifact(percent, description=self.title)  # type: ignore[assignment]
+        self.updated = time.monotonic()
+
+
+@contextmanager
+def _unless_server_fails() -> Iterator[None]:
+    """The result is in the run's folder. A busy server may cost its picture in the UI, but not the job."""
+    try:
+        yield
+    except httpx.HTTPError as error:
+        get_run_logger().warning("An artifact could not be saved: %s", error)
+
+
+class PrefectObserver(Observer):
+    """Passes everything on to `outer` too, which is the terminal if there is one."""
+
+    def __init__(self, job: str, flow_run_id: str, previous_run: str | None, outer: Observer) -> None:
+        self.flow_run_id = flow_run_id
+        self.previous_run = previous_run
+        self.last_task: UUID | None = None  # The stage that ended last.
+        self._job = job
+        self._outer = outer
+        self._bars: list[_Bar] = []
+
+    def run_stage(self, title: str, work: Callable[[], Result]) -> Result:
+        results = []
+
+        # It takes and returns nothing, so that Prefect neither walks through arrays nor records them.
+        def stage() -> None:
+            self._bars.append(bar := _Bar(title))
+            try:
+                with explained():
+                    results.append(work())
+            finally:
+                self._bars.pop()
+                self.last_task = context.task_run.id if (context := TaskRunContext.get()) else None
+            if bar.artifact:
+                bar.set(100.0)
+
+        # Called directly: a submitted task would go on starting Dask tasks after Ctrl-C.
+        task = Task(
+            stage, name=title, task_run_name=lambda: title, cache_policy=NO_CACHE, persist_result=False
+        )
+        self._outer.run_stage(title, task)
+        return results[0]
+
+    def progress(self, done: int, total: int) -> None:
+        self._outer.progress(done, total)
+        if self._bars and time.monotonic() - self._bars[-1].updated > _UPDATE_SECONDS:
+            self._bars[-1].set(round(100 * done / max(total, 1), 1))
+
+    def show(self, report: Report, location: str | None = None) -> None:
+        self._outer.show(report, location)
+        log = get_run_logger()
+        log.info("%s", printable(report.verdict))
+        for warning in report.warnings:
+            log.warning("%s", printable(warning))
+        if location:
+            log.info("Written to %s", printable(location))
+        with _unless_server_fails():
+            publish(self._job, report, location)

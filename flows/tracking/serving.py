@@ -1,0 +1,97 @@
+"""Offers every flow as a deployment, and runs what the UI and the schedules ask for."""
+
+import asyncio
+import os
+import signal
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prefect.settings import get_current_settings, temporary_settings
+
+import polyfuse.flows
+from polyfuse.core.errors import RunError
+from polyfuse.flows.tracking.connection import new_password, require_server
+from polyfuse.flows.tracking.server import Server, running
+
+if TYPE_CHECKING:
+    from prefect.deployments.runner import RunnerDeployment
+    from prefect.runner import Runner
+
+DEPLOYMENT = "polyfuse"
+_POLL_SECONDS = 2
+
+
+def serve_flows(port: int, scheduler: str | None, limit: int) -> None:
+    settings = get_current_settings()
+    secret = settings.server.api.auth_string
+    password = secret.get_secret_value() if secret else ""
+    with ExitStack() as stack, suppress(KeyboardInterrupt):  # Ctrl-C is how it is meant to end.
+        server, hint = None, ""
+        if settings.api.url:
+            reach = {"api.auth_string": password} if password and not settings.api.auth_string else {}
+            page = settings.ui_url or settings.api.url
+        else:
+            password, hint = (password, "") if password else _kept_password(settings.home)
+            server = stack.enter_context(running(password, port=port, ui=True))
+            reach = {"api.url": f"{server.url}/api", "api.auth_string": password, "ui_url": server.url}
+            page = server.url
+        stack.enter_context(temporary_settings(reach))
+        flows = [getattr(polyfuse.flows, name) for name in polyfuse.flows.FLOWS]
+        if server:
+            server.wait_until_ready()
+        require_server()
+        from prefect.runner import Runner
+
+        os.environ["PYTHONSAFEPATH"] = "1"  # A run must not import a stray numpy.py from this folder.
+        runner = Runner(DEPLOYMENT, query_seconds=_POLL_SECONDS, limit=limit)
+        for flow in flows:
+            runner.add_deployment(_deployment(flow, scheduler))
+        print(f"Serving {', '.join(polyfuse.flows.FLOWS)} at {page}", *filter(None, [hint]), sep="\n")
+        print(f"Relative paths start from {Path.cwd()}. Ctrl-C stops.", flush=True)
+        asyncio.run(_run_until_stopped(runner, server))
+
+
+def _kept_password(home: Path) -> tuple[str, str]:
+    """Return a password that lasts from one start to the next, and what to tell the user about it."""
+    path = home / "polyfuse-password"
+    if not path.exists() or not path.read_text().strip():
+        path.touch(mode=0o600)
+        path.write_text(new_password() + "\n")
+    password = path.read_text().strip()
+    # Output that does not go to a terminal goes to a log.
+    return password, f"Log in with {password}" if sys.stdout.isatty() else f"The password is in {path}"
+
+
+def _deployment(flow: Any, scheduler: str | None) -> "RunnerDeployment":
+    """Schedules and default parameters that were set in the UI outlive a restart."""
+    from prefect.client.orchestration import get_client
+    from prefect.deployments.runner import RunnerDeployment
+    from prefect.exceptions import ObjectNotFound
+    from prefect.types.entrypoint import EntrypointType
+
+    parameters: dict[str, Any] = {}
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        earlier = client.read_deployment_by_name(f"{flow.name}/{DEPLOYMENT}")
+        parameters = {
+            name: value for name, value in earlier.parameters.items() if name in flow.parameters.properties
+        }
+    if scheduler and "scheduler" in flow.parameters.properties:
+        parameters["scheduler"] = scheduler
+    deployment = RunnerDeployment.from_flow(
+        flow, DEPLOYMENT, parameters=parameters, entrypoint_type=EntrypointType.MODULE_PATH
+    )
+    deployment.model_fields_set.discard("schedules")  # The server keeps what is not sent.
+    return deployment
+
+
+async def _run_until_stopped(runner: "Runner", server: Server | None) -> None:
+    """On Ctrl-C the runner cancels its runs and pauses the schedules, while the server is still up."""
+    signal.signal(signal.SIGINT, runner.handle_sigterm)
+    serving = asyncio.ensure_future(runner.start())
+    while not serving.done():
+        await asyncio.wait([serving], timeout=1)
+        if server and server.process.poll() is not None:
+            raise RunError("The Prefect server has stopped.")
+    serving.result()
