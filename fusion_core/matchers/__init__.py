@@ -1,1 +1,1 @@
-"""Fusing and measuring matcher scores."""
+"""Fusion of biometric matchers' scores, and the metrics of verification and identification."""

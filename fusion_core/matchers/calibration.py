@@ -1,0 +1,88 @@
+"""From scores to log likelihood ratios, and what those cost."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from polyfuse.core.codes import Array
+
+_KEPT = 2048  # Of each class, the fit sees this many of the hardest examples, and as many of the others.
+
+
+def cllr(mated: ArrayLike, non_mated: ArrayLike) -> float:
+    """Return the cost in bits of natural-log likelihood ratios: 0 is perfect, 1 is no information.
+
+    Failures (NaN) are left out.
+
+    >>> cllr([0.0], [0.0, np.nan])
+    1.0
+    """
+    costs = _softplus(-np.asarray(mated, np.float64)), _softplus(np.asarray(non_mated, np.float64))
+    return float(sum(cost[~np.isnan(cost)].mean() for cost in costs) / (2 * np.log(2)))
+
+
+def fit_logistic(mated: Array, non_mated: Array, prior: float = 0.5) -> tuple[Array, float]:
+    """Return weights and an offset that turn scores[member, comparison] into a log likelihood ratio.
+
+    Mated examples together weigh `prior`: the lower it is, the more the fit attends to low false match
+    rates. With a handful of weights, Newton's method ends sooner than scikit-learn can be imported.
+    """
+    centre = non_mated.mean(1, keepdims=True)
+    scale = np.sqrt(non_mated.var(1, keepdims=True) + 0.01 * (mated.mean(1, keepdims=True) - centre) ** 2)
+    scale[scale == 0] = 1
+    positive, positive_shares = _condense((centre - mated) / scale)
+    negative, negative_shares = _condense((non_mated - centre) / scale)
+    # A column holds an example's scores and a 1, both negated if it is mated: a low margin is then right.
+    signs = np.repeat([-1.0, 1.0], [len(positive_shares), len(negative_shares)])
+    design = np.vstack([np.hstack([positive, negative]), signs])
+    shares = np.concatenate([prior * positive_shares, (1 - prior) * negative_shares])
+    # Keeps the weights finite when training is perfect, and fades as examples grow in number.
+    ridge = np.append(np.full(len(mated), 0.2 * prior / mated.shape[1]), 1e-12)
+    solution = _minimise(design, shares, ridge, np.append(np.zeros(len(mated)), _logit(prior)))
+    weights = solution[:-1] / scale[:, 0]
+    return weights, float(solution[-1] - weights @ centre[:, 0] - _logit(prior))
+
+
+def calibrate(mated: Array, non_mated: Array) -> Array:
+    """Return the slope and the offset that turn one score into a log likelihood ratio. NaN is left out."""
+    weights, offset = fit_logistic(*(scores[None, np.isfinite(scores)] for scores in (mated, non_mated)))
+    return np.array([weights[0], offset]) if weights[0] > 0 else np.zeros(2)
+
+
+def _condense(examples: Array) -> tuple[Array, Array]:
+    """Return the examples with the highest sums, a regular sample of the rest, and their shares of all."""
+    count = examples.shape[1]
+    if count <= 2 * _KEPT:
+        return examples, np.full(count, 1 / count)
+    sums = examples.sum(0)
+    hard = sums > np.partition(sums, count - _KEPT)[count - _KEPT]
+    hardest, others = np.flatnonzero(hard), np.flatnonzero(~hard)
+    sample = others[np.arange(_KEPT) * len(others) // _KEPT]
+    shares = np.repeat([1, len(others) / _KEPT], [len(hardest), _KEPT]) / count
+    return examples[:, np.concatenate([hardest, sample])], shares
+
+
+def _minimise(design: Array, shares: Array, ridge: Array, solution: Array) -> Array:
+    def cost(weights: Array) -> float:
+        return float(shares @ _softplus(weights @ design) + ridge @ weights**2 / 2)
+
+    current = cost(solution)
+    for _ in range(100):
+        wrong = (1 + np.tanh(solution @ design / 2)) / 2
+        gradient = design @ (shares * wrong) + ridge * solution
+        step = np.linalg.solve(
+            (design * (shares * wrong * (1 - wrong))) @ design.T + np.diag(ridge), gradient
+        )
+        if not gradient @ step > 1e-9 * current:
+            break
+        while (following := cost(solution - step)) > current:
+            step /= 2
+        solution, current = solution - step, following
+    return solution
+
+
+def _softplus(values: Array) -> Array:
+    return np.asarray(np.maximum(values, 0) + np.log1p(np.exp(-np.abs(values))))
+
+
+def _logit(share: float) -> float:
+    return float(np.log(share / (1 - share)))

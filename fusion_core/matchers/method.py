@@ -1,0 +1,27 @@
+"""What the code behind a rule provides. All scores are similarities here, finite or NaN."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from polyfuse.core.codes import Array
+from polyfuse.core.reduction import State
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Training comparisons, as [member, comparison]."""
+
+    mated: Array
+    non_mated: Array
+
+    def of(self, members: Array | list[int]) -> "Examples":
+        return Examples(self.mated[members], self.non_mated[members])
+
+
+class Method(ABC):
+    def fit(self, examples: Examples) -> State:
+        return {}
+
+    @abstractmethod
+    def fuse(self, state: State, scores: Array) -> Array:
+        """Turn scores[probe, member, identity] into [probe, identity]; NaN where there is no answer."""

@@ -1,0 +1,44 @@
+"""Which matchers to use: the best one alone, or the few that do best together."""
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.matchers.method import Examples, Method
+from polyfuse.core.matchers.sums import Logistic
+from polyfuse.core.reduction import State
+
+_SAMPLE = 2**13  # Non-mated examples for trying out a set of members.
+
+
+class BestMember(Method):
+    def fit(self, examples: Examples) -> State:
+        return {"best": np.argmin(list(map(_cost, examples.mated, examples.non_mated)), keepdims=True)}
+
+    def fuse(self, state: State, scores: Array) -> Array:
+        return scores[:, state["best"][0]]
+
+
+def select_members(examples: Examples, count: int) -> Array:
+    """Return members in the order picked. Each adds most to those before it, so a copy comes last."""
+    examples = Examples(
+        *(part[:, :: part.shape[1] // _SAMPLE + 1] for part in (examples.mated, examples.non_mated))
+    )
+    method, picked = Logistic(), [int(BestMember().fit(examples)["best"][0])]
+
+    def cost_with(member: int) -> float:
+        chosen = examples.of([*picked, member])
+        state = method.fit(chosen)
+        return _cost(*(method.fuse(state, part[None])[0] for part in (chosen.mated, chosen.non_mated)))
+
+    while len(picked) < count:
+        picked.append(min((m for m in range(len(examples.mated)) if m not in picked), key=cost_with))
+    return np.array(picked)
+
+
+def _cost(mated: Array, non_mated: Array) -> float:
+    """Return the mean FNMR over false match rates that lie evenly on a log scale. A failure is a miss."""
+    rivals = np.sort(non_mated[~np.isnan(non_mated)])
+    if not len(rivals):
+        return np.inf
+    ahead = len(rivals) - np.searchsorted(rivals, np.where(np.isnan(mated), -np.inf, mated))
+    return float(np.log1p(ahead).mean() / np.log1p(len(rivals)))

@@ -1,0 +1,197 @@
+"""Rules that normalise each matcher's score, and add up.
+
+A missing score is never filled in. The others are stretched about their non-mated means until their sum
+spreads as widely as the full one, so a threshold keeps about the same false match rate.
+"""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.compiled import kernel
+from polyfuse.core.matchers.calibration import fit_logistic
+from polyfuse.core.matchers.method import Examples, Method
+from polyfuse.core.reduction import State
+
+_PRIOR = 0.05  # The weight of mated examples in a fit: biometric systems run at low false match rates.
+_KNOTS = 256
+
+
+class _Sum(Method):
+    def fit(self, examples: Examples) -> State:
+        state = self.fit_curve(examples)
+        curved = Examples(
+            *(self.curve(state, part[None])[0] for part in (examples.mated, examples.non_mated))
+        )
+        centre, spread = moments(curved.non_mated)
+        weights, offset = self.weigh(curved)
+        variance = (weights * spread) ** 2
+        # A matcher whose non-mated scores never vary still counts as present.
+        variance += (weights != 0) * (1e-6 * variance.max() or 1)
+        offset = np.array([offset + weights @ centre])
+        return {**state, "weights": weights, "centre": centre, "variance": variance, "offset": offset}
+
+    def fuse(self, state: State, scores: Array) -> Array:
+        curved = np.ascontiguousarray(self.curve(state, scores))
+        fused = np.empty(curved.shape[::2])
+        _add(curved, state["weights"], state["centre"], state["variance"], state["offset"][0], fused)
+        return fused
+
+    def fit_curve(self, examples: Examples) -> State:
+        return {}
+
+    def curve(self, state: State, scores: Array) -> Array:
+        """Apply the part of the normalisation that is not linear."""
+        return scores
+
+    @abstractmethod
+    def weigh(self, examples: Examples) -> tuple[Array, float]:
+        """Return the members' weights, and what to add to the weighted sum."""
+
+
+class ZSum(_Sum):
+    def weigh(self, examples: Examples) -> tuple[Array, float]:
+        mean, spread = moments(np.hstack([examples.mated, examples.non_mated]))
+        return _inverse(spread), -float(_inverse(spread) @ mean)
+
+
+class MinMaxSum(_Sum):
+    def weigh(self, examples: Examples) -> tuple[Array, float]:
+        low, high = _extremes(examples)
+        return _inverse(high - low), -float(_inverse(high - low) @ low)
+
+
+class TanhSum(_Sum):
+    """0.5 (tanh(0.01 z) + 1), with z from the mated scores' mean and standard deviation."""
+
+    def fit_curve(self, examples: Examples) -> State:
+        mean, spread = moments(examples.mated)
+        spread = np.maximum(spread, moments(examples.non_mated)[1] / 10)  # Mated scores may all be equal.
+        return {"mean": mean, "scale": 0.01 * _inverse(spread)}
+
+    def curve(self, state: State, scores: Array) -> Array:
+        return np.asarray(np.tanh((scores - state["mean"][:, None]) * state["scale"][:, None]))
+
+    def weigh(self, examples: Examples) -> tuple[Array, float]:
+        return np.full(len(examples.mated), 0.5), 0.5 * len(examples.mated)
+
+
+class Logistic(_Sum):
+    def weigh(self, examples: Examples) -> tuple[Array, float]:
+        centre = moments(examples.non_mated)[0][:, None]
+        return fit_logistic(_whole(examples.mated, centre), _whole(examples.non_mated, centre), _PRIOR)
+
+
+class LikelihoodRatio(Logistic):
+    """Each matcher's ratio comes from kernel densities. The weights allow for dependence between matchers."""
+
+    def fit_curve(self, examples: Examples) -> State:
+        # Knots lie evenly in z / sqrt(|z| + 1), so long tails do not starve the middle of them.
+        mean, spread = moments(examples.non_mated)
+        scale = _inverse(np.maximum(spread, moments(examples.mated)[1] / 100))
+        low, high = (_compress((extreme - mean) * scale) for extreme in _extremes(examples))
+        axes = np.stack([mean, scale, low, (_KNOTS - 1) * _inverse(high - low)], axis=1)
+        ramps = np.tile(np.arange(_KNOTS, dtype=np.float64), (len(axes), 1))
+        mated, non_mated = (
+            self.curve({"axes": axes, "ratios": ramps}, part[None])[0]
+            for part in (examples.mated, examples.non_mated)
+        )
+        return {"axes": axes, "ratios": np.stack(list(map(_log_ratio, mated, non_mated)))}
+
+    def curve(self, state: State, scores: Array) -> Array:
+        curved = np.empty(scores.shape)
+        _interpolate(np.ascontiguousarray(scores), state["axes"], state["ratios"], curved)
+        return curved
+
+
+def moments(scores: Array) -> tuple[Array, Array]:
+    """Return the mean and standard deviation of each row, without NaN. A row with no score has zeros."""
+    present = ~np.isnan(scores)
+    counts = np.maximum(present.sum(1), 1)
+    first = np.nan_to_num(scores[np.arange(len(scores)), present.argmax(1)])  # So a constant is exact.
+    deviations = np.where(present, scores - first[:, None], 0)
+    shift = deviations.sum(1) / counts
+    return first + shift, np.sqrt(np.maximum(np.vecdot(deviations, deviations) / counts - shift**2, 0))
+
+
+def _extremes(examples: Examples) -> tuple[Array, Array]:
+    scores = np.hstack([examples.mated, examples.non_mated])
+    return np.nan_to_num(np.fmin.reduce(scores, 1)), np.nan_to_num(np.fmax.reduce(scores, 1))
+
+
+def _inverse(values: Array) -> Array:
+    return np.asarray(np.divide(1, values, out=np.zeros(len(values)), where=values > 0))
+
+
+def _whole(scores: Array, centre: Array) -> Array:
+    """Return the examples with no missing score. If those are few, a missing score adds nothing, as in use."""
+    missing = np.isnan(scores)
+    whole = ~missing.any(0)
+    return scores.compress(whole, 1) if whole.mean() >= 0.5 else np.where(missing, centre, scores)
+
+
+def _log_ratio(mated: Array, non_mated: Array) -> Array:
+    """Return the log ratio of the densities at each knot, from scores given as positions among the knots."""
+    knots = np.arange(_KNOTS)
+    mated, non_mated = mated[~np.isnan(mated)], non_mated[~np.isnan(non_mated)]
+    if not (len(mated) and len(non_mated)):
+        return np.zeros(_KNOTS)
+    # One width for both, so that smoothing does not itself make a difference between them.
+    width = max(min(mated.std(), 2 * non_mated.std()) * len(mated) ** -0.2, 1.0)
+    # Exponential tails, so that beyond the last example of a class the ratio changes at a steady pace.
+    distances = np.abs(knots[:, None] - knots) / (width / 2)
+    smoothing = (1 + distances) * np.exp(-distances)
+    densities = [
+        smoothing @ np.bincount(np.rint(part).astype(np.intp), minlength=_KNOTS) / len(part)
+        for part in (mated, non_mated)
+    ]
+    ratio = np.log(densities[0] + 0.1 / len(mated)) - np.log(densities[1] + 0.1 / len(non_mated))
+    # A higher score is never weaker evidence. The slight slope keeps the order of scores on a plateau.
+    peak = int(np.argmax(densities[1]))
+    below = np.minimum.accumulate(ratio[peak::-1])[:0:-1]
+    return np.asarray(np.concatenate([below, np.maximum.accumulate(ratio[peak:])]) + (knots - peak) / _KNOTS)
+
+
+def _compress(z: Array) -> Array:
+    return np.asarray(z / np.sqrt(np.abs(z) + 1))
+
+
+@kernel
+def _interpolate(scores: Array, axes: Array, values: Array, curved: Array) -> None:
+    """Beyond the training range a curve goes on with the slope of its last piece."""
+    for probe in range(scores.shape[0]):
+        for member in range(scores.shape[1]):
+            mean, scale, low, density = axes[member, 0], axes[member, 1], axes[member, 2], axes[member, 3]
+            row, curve, found = scores[probe, member], values[member], curved[probe, member]
+            for identity in range(len(row)):
+                z = (row[identity] - mean) * scale
+                found[identity] = (z / np.sqrt(abs(z) + 1) - low) * density
+            for identity in range(len(row)):
+                position = found[identity]
+                knot = int(min(position, _KNOTS - 2.0) if position > 0 else 0.0)
+                found[identity] = curve[knot] + (position - knot) * (curve[knot + 1] - curve[knot])
+
+
+@kernel
+def _add(scores: Array, weights: Array, centre: Array, variance: Array, offset: float, fused: Array) -> None:
+    present, whole = np.empty(scores.shape[2]), 0.0
+    for share in variance:
+        whole += share
+    for probe in range(scores.shape[0]):
+        sums = fused[probe]
+        sums[:], present[:] = 0.0, 0.0
+        for member in range(scores.shape[1]):
+            row, weight, mean, share = (
+                scores[probe, member],
+                weights[member],
+                centre[member],
+                variance[member],
+            )
+            for identity in range(len(row)):
+                known = row[identity] == row[identity]
+                sums[identity] += weight * (row[identity] - mean) if known else 0.0
+                present[identity] += share if known else 0.0
+        for identity in range(len(sums)):
+            stretch = np.sqrt(whole / present[identity]) if whole > 0 else 1.0
+            sums[identity] = sums[identity] * stretch + offset  # With no member present, 0 x inf is NaN.
