@@ -22,6 +22,7 @@ class Reading(BaseModel):
         None
     )
     truth: Annotated[str | None, Field(description="A file with the true classes.")] = None
+    ignore: Annotated[list[str], Field(description="A column to leave out.")] = []
     reject_label: Annotated[str | None, Field(description="The output that means rejection.")] = None
     distance: Annotated[list[str], Field(description="Members whose scores are distances.")] = []
     probes: Annotated[
@@ -29,3 +30,10 @@ class Reading(BaseModel):
     ] = "rows"
     failure_code: Annotated[list[float], Field(description="A score that means the matcher failed.")] = []
     header: Annotated[bool, Field(description="Whether the first row names the columns.")] = True
+    delimiter: Annotated[
+        str | None, Field(description="What separates columns: one character, 'tab' or 'space'.")
+    ] = None
+    decimal: Annotated[Literal[".", ","] | None, Field(description="The decimal mark.")] = None
+    skip_rows: Annotated[int | None, Field(ge=0, le=10_000, description="Lines above the table.")] = None
+    encoding: Annotated[str, Field(description="The text's encoding, such as utf-16 or cp1252.")] = "utf-8"
+    sheet: Annotated[str | None, Field(description="The sheet of a workbook that holds the table.")] = None

@@ -1,0 +1,267 @@
+"""CSV and its relatives. DuckDB finds the delimiter and parses the rows."""
+
+import codecs
+import csv
+import glob
+import gzip
+import re
+import tempfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import duckdb
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError
+from polyfuse.storage import limits
+from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, refusing, stem
+from polyfuse.storage.formats.text import ABSENT_WORDS, Column, is_number
+from polyfuse.storage.reading import Reading
+
+_HEAD_CHARACTERS = 2**22
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_DIALECT = """header=false, quote='"', escape='"', comment='', hive_partitioning=false"""
+_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")  # 1,234 proves nothing.
+_WORDS = {**dict.fromkeys(ABSENT_WORDS, "nan"), "true": "1", "false": "0"}
+
+
+def read_tables(path: Path, reading: Reading) -> list[Table]:
+    return [Delimited(path, reading)]
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    database = duckdb.connect(config={**offline, "temp_directory": "", "threads": 1})
+    database.execute("SET enable_progress_bar = false")
+    return database
+
+
+def _literal(text: str) -> str:
+    """Quote text for DuckDB. A bound parameter would make it import pandas."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _file(path: str | Path) -> str:
+    return _literal(glob.escape(str(Path(path).absolute())))
+
+
+class Delimited(Table):
+    """A text file. Columns go by position in every query, so no name in a file ever becomes SQL."""
+
+    def __init__(self, path: Path, reading: Reading, copy: IO[str] | None = None) -> None:
+        """`copy` is a temporary file that holds the content of `path` as text."""
+        self.path, self.name, self.has_header = path, stem(path), reading.header
+        self._copy, self._source = copy, Path(copy.name) if copy else path
+        self._zipped = self._source.suffix.lower() == ".gz"
+        try:
+            self._encoding = codecs.lookup(reading.encoding).name
+        except LookupError:
+            raise InputError(f"--encoding {reading.encoding!r} is unknown. Try utf-16 or cp1252.") from None
+        self._skip = reading.skip_rows or 0
+        lines = self._first_lines()
+        self._delimiter = self._delimiter_of(lines, reading.delimiter)
+        if self._delimiter == " ":
+            tidied = list(map(self._tidy, lines))
+            self._is_tidy, lines = (
+                [line.rstrip("\n") for line in lines] == [line[:-1] for line in tidied],
+                tidied,
+            )
+        else:
+            self._is_tidy = True
+        with refusing(path, csv.Error):
+            self._lay_out(lines, find_title=reading.skip_rows is None)
+        commas = self._delimiter != "," or any('"' in line for line in lines)
+        proven = commas and any(_DECIMAL_COMMA.fullmatch(cell) for row in self.head for cell in row)
+        self._decimal = reading.decimal or ("," if proven else ".")
+
+    def _lines(self) -> Iterator[str]:
+        opener: Any = gzip.open if self._zipped else open
+        encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
+        with (
+            refusing(self.path, zlib.error, LookupError),
+            opener(self._source, "rt", encoding=encoding) as file,
+        ):
+            try:
+                while line := file.readline(limits.LINE_CHARACTERS.most + 1):
+                    limits.LINE_CHARACTERS.check(len(line), self)
+                    if "\0" in line:
+                        raise UnicodeError
+                    yield line
+            except UnicodeError:
+                raise InputError(
+                    f"{self} is not {self._encoding} text. Save it as CSV in UTF-8, "
+                    "or pass --encoding (utf-16 or cp1252, say)."
+                ) from None
+
+    def _first_lines(self) -> list[str]:
+        lines: list[str] = []
+        size = filled = 0
+        for line in islice(self._lines(), self._skip, self._skip + 100 * HEAD_ROWS):
+            lines.append(line)
+            size, filled = size + len(line), filled + bool(line.strip(" \t\n,;|"))
+            if filled > HEAD_ROWS or size > _HEAD_CHARACTERS:
+                break
+        return lines
+
+    def _delimiter_of(self, lines: list[str], given: str | None) -> str:
+        if given is not None:
+            given = _DELIMITER_NAMES.get(given.lower(), given)
+            if len(given) != 1 or given in '"\r\n\0':
+                raise InputError("--delimiter takes one character, 'tab' or 'space'.")
+            return given
+        lines = [line for line in lines if line.strip()]
+        lower = lines[len(lines) // 2 :]  # Below any title.
+        marks = [mark for mark in ",;\t|" if any(mark in line for line in lower)]
+        if len(marks) > 1:  # Sniffing costs more than parsing a small file, so it runs only given a choice.
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8") as sample:
+                sample.writelines(lines)
+                sample.flush()
+                query = f"sniff_csv({_file(sample.name)}, {_DIALECT}, all_varchar=true, null_padding=true)"
+                try:
+                    return str(_database().cursor().sql(f"SELECT Delimiter FROM {query}").fetchall()[0][0])
+                except duckdb.Error:
+                    raise InputError(f"{self}: its columns cannot be told apart. Pass --delimiter.") from None
+        words = {len(line.split()) for line in (lower if lines[2:] else lines)}
+        return marks[0] if marks else " " if len(words) == 1 and words != {1} else ","
+
+    def _tidy(self, line: str) -> str:
+        if self._delimiter == " ":
+            return " ".join(line.split()) + "\n"
+        return line if line.strip(" ") != "\n" and line.strip(" ") else "\n"
+
+    def _lay_out(self, lines: list[str], *, find_title: bool) -> None:
+        """Find the header and the first row of data, and leave out columns with no name and no content."""
+        parser = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+        rows = [(parser.line_num, list(map(str.strip, row))) for row in parser if any(map(str.strip, row))]
+        self.names, self.head = [], []
+        if not rows:
+            return
+        width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
+        limits.COLUMNS.check(width, self)
+        filled = max(len(row) - row.count("") for _, row in rows)
+        while find_title and rows[1:] and self._is_title(rows[0][1], rows[1][1], width, filled):
+            self._skip, rows = self._skip + rows[0][0], [(end - rows[0][0], row) for end, row in rows[1:]]
+        names = [""] * width
+        if self.has_header:
+            (end, names), *rows = rows
+            self._skip += end
+            names = [names[0].removeprefix("# "), *names[1:]]  # As NumPy writes a header.
+            names = names[1:] if names[0] == "#" and len(names) > width else names
+        body = [(row + [""] * width)[:width] for _, row in rows]
+        if len(names) == width - 1 and body:  # Rows end in a delimiter, or start with R's row names.
+            names = ["", *names] if any(row[-1] for row in body) else [*names, ""]
+        if len(names) < width or any(names[width:]):
+            raise InputError(
+                f"{self}: line {self._skip} has {len(names)} columns, and the rows below it have {width}. "
+                "Pass --skip-rows if it is a title, or --delimiter if the columns are split wrongly."
+            )
+        self._width = width
+        self._places = [at for at in range(width) if names[at] or any(row[at] for row in body)]
+        self.names = [names[at] if self.has_header else str(n) for n, at in enumerate(self._places)]
+        self.head = body if len(self._places) == width else [[row[at] for at in self._places] for row in body]
+
+    def _is_title(self, row: list[str], below: list[str], width: int, filled: int) -> bool:
+        """A title is too short to be a header, and cannot be taken for data."""
+        cells = [cell for cell in row if cell]
+        if not self.has_header:
+            return cells[0].startswith("# ") or (len(row) == 1 < width and not is_number(cells[0]))
+        if cells[0].startswith("#") and below[0].startswith("#"):
+            return True
+        if len(row) < width - 1 or (len(cells) == 1 and filled > 2):
+            return True
+        return (len(row) != width or len(cells) < filled - 1 or (len(cells) < filled and bool(row[0]))) and (
+            len(below) == width and not any(map(is_number, below)) and "label" in map(str.lower, below)
+        )
+
+    def _read(
+        self, cells: Sequence[int], numbers: Sequence[int], step: int
+    ) -> Iterator[tuple[list[Column], Array]]:
+        done = 0
+        if self._is_tidy and self._encoding == "utf-8" and "\\" not in self._source.as_posix():
+            try:
+                for batch in self._scan(self._source, cells, numbers, step, self._zipped):
+                    values = matrix(batch.select(range(len(cells), batch.num_columns)), len(batch))
+                    yield batch.columns[: len(cells)], values
+                    done += len(batch)
+                return
+            except (duckdb.Error, OSError):
+                pass  # The careful way either reads the rest or names the cell that is wrong.
+        yield from self._read_carefully(cells, numbers, step, done)
+
+    def _read_carefully(
+        self, cells: Sequence[int], numbers: Sequence[int], step: int, done: int
+    ) -> Iterator[tuple[list[Column], Array]]:
+        """Read what strict CSV does not allow: mixed line ends, aligned columns, NA among numbers."""
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="\n") as copy:
+            copy.writelines(map(self._tidy, self._lines()))
+            copy.flush()
+            try:
+                for batch in self._scan(Path(copy.name), [*cells, *numbers], [], step, offset=done):
+                    values = np.empty((len(batch), len(numbers)))
+                    for at, column in enumerate(numbers):
+                        values[:, at] = self._parse(batch.column(len(cells) + at), column, done)
+                    yield batch.columns[: len(cells)], values
+                    done += len(batch)
+            except (duckdb.Error, OSError) as error:
+                raise InputError(self._explain(str(error))) from error
+
+    def _scan(
+        self,
+        path: Path,
+        cells: Sequence[int],
+        numbers: Sequence[int],
+        step: int,
+        zipped: bool = False,
+        offset: int = 0,
+    ) -> Iterator[Column]:
+        numeric = {self._places[at] for at in numbers}
+        types = ", ".join(f"c{at}: '{'DOUBLE' if at in numeric else 'VARCHAR'}'" for at in range(self._width))
+        chosen = ", ".join(f"c{self._places[at]}" for at in (*cells, *numbers))
+        query = f"""
+            SELECT {chosen} FROM read_csv(
+                {_file(path)}, {_DIALECT}, auto_detect=false, columns={{{types}}}, skip={self._skip},
+                delim={_literal(self._delimiter)}, decimal_separator={_literal(self._decimal)},
+                compression='{"gzip" if zipped else "none"}'
+            ) {f"OFFSET {offset}" if offset else ""}"""
+        with _database().cursor() as cursor:
+            yield from cursor.sql(query).to_arrow_reader(step)
+
+    def _parse(self, cells: Column, column: int, rows_above: int) -> Array:
+        swap = str.maketrans(",.", ".,") if self._decimal == "," else {}
+        values = np.empty(len(cells))
+        for row, cell in enumerate(cells.to_pylist()):
+            word = (cell or "").strip().lower()
+            try:
+                values[row] = float(_WORDS.get(word) or word.translate(swap))
+            except ValueError:
+                raise InputError(
+                    f"{self}: {cell[:40]!r} in column {self.names[column]!r}, row {rows_above + row + 1:,} of "
+                    f"the data, is not a number. {self._remedy(word, rows_above + row)}"
+                ) from None
+        return values
+
+    def _remedy(self, word: str, row: int) -> str:
+        if re.search(r"\d[;\t| ]+[-+.\d]", word):
+            return "Pass --delimiter if the columns are split wrongly."
+        if re.fullmatch(r"[-+\d.,']*\d", word) and re.search(r"[.,']", word):
+            return f"The decimal mark is {self._decimal!r}: pass --decimal, and use no thousands separator."
+        above = "Pass --skip-rows if the table starts lower down. " if row < 10 else ""
+        return f"{above}If the column is not data, name it with --label, --id, --group or --ignore."
+
+    def _explain(self, error: str) -> str:
+        line = re.search(r"Error on Line: (\d+)", error)
+        where = f"{self}, line {line[1]}" if line else str(self)
+        if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", error):
+            return (
+                f"{where}: there are {'more' if int(counts[2]) > int(counts[1]) else 'fewer'} cells than the "
+                f"table's {counts[1]} columns. Mend that line, or pass --delimiter or --skip-rows."
+            )
+        cause = "a quotation mark is left open." if "quote" in error else error.partition("\n")[0]
+        return f"{where}: {cause}"

@@ -1,0 +1,145 @@
+"""When two labels are the same, and in which order classes stand."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+
+from polyfuse.core.codes import MISSING, Array
+from polyfuse.storage import limits
+from polyfuse.storage.formats.text import ABSENT_WORDS, Column, as_text, values_of
+
+UNKNOWN = -3  # What `match_labels` and `match_names` give for a name that they cannot place.
+
+# An exponent needs its sign, and a number no leading zero: "12E3" and "007" are names.
+_NUMERAL = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+|\.)?(?P<exponent>[eE][-+]\d{1,2})?", re.A)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_WHOLE = re.compile(r"0|-?[1-9]\d{0,17}", re.A)
+
+
+def spelling(cell: str) -> str:
+    """Return the one spelling of a label. Fractions keep their digits: 1.1 and 1.10 may be two codes.
+
+    >>> [spelling(cell) for cell in ("1.0", "+1", "1,0", "1.000e+00", "007", "0,5", "1.10")]
+    ['1', '1', '1', '1', '007', '0.5', '1.10']
+    """
+    if cell.isalnum() or not (numeral := _NUMERAL.fullmatch(cell)) or _THOUSANDS.fullmatch(cell):
+        return cell
+    cell = cell.replace(",", ".")
+    if (value := Decimal(cell)) == value.to_integral_value():
+        return f"{value.to_integral_value():f}" if value else "0"
+    return repr(float(cell)) if numeral["exponent"] else cell
+
+
+def _key(name: str) -> str:
+    """Python, spreadsheets and databases each spell true and false in their own letter case."""
+    return name.lower() if name in ("True", "False", "TRUE", "FALSE") else name
+
+
+class Vocabulary:
+    """Gives each label a code, in order of first appearance."""
+
+    def __init__(self, limit: limits.Limit = limits.IDENTITIES, where: object = "The data") -> None:
+        self.names: list[str] = []
+        self._codes = {"": MISSING}
+        self._limit, self._where = limit, where
+
+    def codes(self, cells: Iterable[str | None]) -> Array:
+        known = self._codes
+        found = np.array(
+            [known[cell] if cell in known else self._add(cell or "") for cell in cells], np.int32
+        )
+        self._limit.check(len(self.names), self._where)
+        return found
+
+    def encode(self, column: Column) -> Array:
+        """Return the code of each cell, and MISSING for an empty one."""
+        coded = (column.cast(pa.float32()) if column.type == pa.float16() else column).dictionary_encode()
+        codes = self.codes([*as_text(coded.dictionary).to_pylist(), ""])
+        return codes.take(values_of(coded.indices.cast(pa.int32()), np.int32, null=-1))
+
+    def _add(self, cell: str) -> int:
+        limits.LABEL_CHARACTERS.check(len(cell), self._where)
+        name = spelling(cell)
+        code = self._codes.setdefault(_key(name), len(self.names))
+        if code == len(self.names):
+            self.names.append(name)
+        self._codes[cell] = code
+        return code
+
+
+def _value(name: str) -> float:
+    return float(name) if _NUMERAL.fullmatch(name) and "," not in name else np.inf
+
+
+def typed_names(names: Sequence[str]) -> Array:
+    """Return names as numbers if that changes no spelling, and else as text."""
+    if names and all(map(_WHOLE.fullmatch, names)):
+        return np.array(list(map(int, names)), np.int64)
+    if names and all(name != "inf" and repr(_value(name)).removesuffix(".0") == name for name in names):
+        return np.array(list(map(float, names)))
+    return np.array(names, dtype="T")
+
+
+def sorted_names(names: Sequence[str]) -> tuple[Array, Array]:
+    """Return the names in order, numbers first and by value, and the place of each name in that order.
+
+    >>> sorted_names(["10", "9", "-1"])
+    (array([-1,  9, 10]), array([2, 1, 0], dtype=int32))
+    """
+    typed = typed_names(names)
+    if typed.dtype.kind == "T":
+        order = np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
+        order = order[np.argsort(np.array(list(map(_value, names)))[order], kind="stable")]
+    else:
+        order = np.argsort(typed)
+    places = np.empty(len(names), np.int32)
+    places[order] = np.arange(len(names))
+    return typed[order], places
+
+
+def names_of(labels: Array | Sequence[object]) -> list[str]:
+    """Return stored labels as text again."""
+    return [spelling(str(label)) for label in (labels.tolist() if isinstance(labels, np.ndarray) else labels)]
+
+
+def match_names(names: Array | Sequence[str], known: Array | Sequence[str]) -> Array:
+    """Return the place of each name in `known`, or UNKNOWN. Letter case counts only where it must."""
+    given, wanted = [str(name) for name in names], [str(name) for name in known]
+    exact = {name: place for place, name in enumerate(wanted)}
+    if all(name in exact for name in given):
+        return np.array([exact[name] for name in given], np.int32)
+    loose: dict[str, int] = {}
+    for name in exact.keys() - set(given):
+        loose[name.casefold()] = UNKNOWN if name.casefold() in loose else exact[name]
+    return np.array(
+        [exact[name] if name in exact else loose.pop(name.casefold(), UNKNOWN) for name in given], np.int32
+    )
+
+
+def match_labels(labels: Array | Sequence[str], known: Array | Sequence[str]) -> Array:
+    """Return the place of each label in `known`; else MISSING for a word such as NA; else UNKNOWN.
+
+    >>> match_labels(["p_dog", "p_cat"], ["cat", "dog"]), match_labels(["1.0", "NA", "5"], np.arange(2))
+    (array([1, 0], dtype=int32), array([ 1, -2, -3], dtype=int32))
+    """
+    names, wanted = names_of(labels), names_of(known)
+    places = match_names(names, wanted)
+    if len(names) > 1 and (places == UNKNOWN).all():  # Class columns often share a prefix.
+        prefix = os.path.commonprefix(names)
+        for cut in range(1, len(prefix) + 1):
+            bare = match_names(names_of([name[cut:] for name in names]), wanted)
+            if (bare != UNKNOWN).all() and not prefix[:cut].isdigit():
+                return bare
+    for position in np.flatnonzero(places == UNKNOWN):
+        if names[position].lower() in ABSENT_WORDS:
+            places[position] = MISSING
+    return places
+
+
+def recode(codes: Array, new_codes: Array) -> Array:
+    """Return new_codes[codes], where REJECTED and MISSING stay what they are."""
+    return np.concatenate([new_codes, np.array([-2, -1], new_codes.dtype)]).take(codes)

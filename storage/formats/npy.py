@@ -1,0 +1,135 @@
+"""NumPy's files. Each matrix is a table, and the vectors beside it are further columns. Nothing is unpickled."""
+
+import math
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError
+from polyfuse.core.reduction import slices
+from polyfuse.storage import limits
+from polyfuse.storage.formats.tables import HEAD_ROWS, Table, number_dtype, refusing, stem
+from polyfuse.storage.formats.text import Column, column_of
+from polyfuse.storage.reading import Reading
+
+Load = Callable[[], Array]  # Maps the array anew, so that pages which were read do not pile up in memory.
+
+_ROLES = {"y": "label", "labels": "label", "target": "label", "ids": "id", "groups": "group"}
+
+
+def read_tables(path: Path, reading: Reading) -> list[Table]:
+    with refusing(path, zipfile.BadZipFile, zlib.error):
+        arrays = _unpack(path) if path.suffix.lower() == ".npz" else {"": _loader(path, path)}
+    shapes = {key: load().shape for key, load in arrays.items() if load().ndim}
+    if len({shape[0] for shape in shapes.values()}) > 1:
+        found = ", ".join(f"{key} has {shape[0]:,}" for key, shape in list(shapes.items())[:8])
+        raise InputError(f"{path}: every array needs one row a sample, but {found}.")
+    vectors = {key: arrays[key] for key, shape in shapes.items() if len(shape) == 1}
+    named = (reading.label, reading.id, reading.group, *reading.ignore)
+    vectors = {
+        key if key in named or _ROLES.get(key) in vectors else _ROLES.get(key, key): load
+        for key, load in vectors.items()
+    }
+    matrices: dict[str, Load] = {}
+    for key in (key for key in shapes if len(shapes[key]) > 1 and key not in reading.ignore):
+        if len(shapes[key]) == 3 and reading.kind == "outputs":  # [sample, member, class]
+            limits.MEMBERS.check(shapes[key][1], path)
+            matrices |= {f"{key}{at}": _member(arrays[key], at) for at in range(shapes[key][1])}
+        else:
+            matrices[key] = arrays[key]
+    if not matrices:
+        return [Matrix(path, stem(path), None, vectors)] if vectors else []
+    return [
+        Matrix(path, key if len(matrices) > 1 else stem(path), matrices[key], vectors) for key in matrices
+    ]
+
+
+def _member(load: Load, member: int) -> Load:
+    return lambda: load()[:, member]
+
+
+def _unpack(path: Path) -> dict[str, Load]:
+    arrays = {}
+    folder = tempfile.TemporaryDirectory()
+    with zipfile.ZipFile(path) as archive:
+        limits.MEMBERS.check(len(archive.infolist()), path)
+        if sum(part.file_size for part in archive.infolist()) > shutil.disk_usage(folder.name).free:
+            raise InputError(f"{path} is too large to unpack in {tempfile.gettempdir()}. Set TMPDIR.")
+        for number, name in enumerate(archive.namelist()):
+            target = Path(folder.name, f"{number}.npy")
+            with archive.open(name) as packed, target.open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked, 2**22)
+            arrays[name.removesuffix(".npy")] = _loader(path, target, folder)
+    return arrays
+
+
+def _loader(path: Path, file: Path, *owners: IO[bytes] | object) -> Load:
+    """`owners` keep a temporary `file` alive for as long as it can be loaded."""
+
+    def load(_owners: object = owners) -> Array:
+        return np.asarray(np.lib.format.open_memmap(file, mode="r"))
+
+    try:
+        kind = load().dtype.kind
+    except ValueError as error:
+        if "Python objects" not in str(error):
+            raise
+        kind = "O"
+    if kind not in "biufSU":
+        raise InputError(
+            f"{path} holds neither plain numbers nor plain text. Convert with astype(float or str)."
+        )
+    return load
+
+
+class Matrix(Table):
+    """A matrix's columns are named by position. Any further axes are flattened."""
+
+    def __init__(self, path: Path, name: str, values: Load | None, vectors: dict[str, Load]) -> None:
+        self.path, self.name, self.has_header = path, name, any(vectors)
+        self._values, self._vectors = values, list(vectors.values())
+        shape = (values or self._vectors[0])().shape
+        self._n_rows, self._width = shape[0], math.prod(shape[1:]) if values else 0
+        limits.SAMPLES.check(self._n_rows, self)
+        limits.ARRAY_COLUMNS.check(self._width, self)
+        self.names = [*map(str, range(self._width)), *(key or "0" for key in vectors)]
+        parts = self._parts(slice(min(max(2**14 // max(self._width, 1), 2), HEAD_ROWS)))
+        rows = zip(*(part.astype(str).tolist() for part in parts), strict=True)
+        self.head = [[cell for part in row for cell in part] for row in rows]
+
+    def _parts(self, rows: slice) -> list[Array]:
+        parts = [load()[rows] for load in (self._values, *self._vectors) if load]
+        return [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
+
+    def _read(
+        self, cells: Sequence[int], numbers: Sequence[int], step: int
+    ) -> Iterator[tuple[list[Column], Array]]:
+        chosen = [
+            (part, [at for _, at in run]) for part, run in groupby(map(self._place, numbers), lambda p: p[0])
+        ]
+        for rows in slices(self._n_rows, step):
+            parts = self._parts(rows)
+            pieces = [
+                parts[part] if len(at) == parts[part].shape[1] else parts[part][:, at] for part, at in chosen
+            ]
+            if any(piece.dtype.kind in "SU" for piece in pieces):
+                raise InputError(
+                    f"{self} holds text among its numbers. Name it with --label, --id or --ignore."
+                )
+            dtype = number_dtype(piece.dtype for piece in pieces)
+            values = np.concatenate(
+                [np.empty((len(parts[0]), 0), dtype), *pieces], 1, dtype=dtype, casting="unsafe"
+            )
+            yield [column_of(parts[part][:, at]) for part, at in map(self._place, cells)], values
+
+    def _place(self, column: int) -> tuple[int, int]:
+        """Return which of the `_parts` holds a column, and where."""
+        return (0, column) if column < self._width else (column - self._width + bool(self._values), 0)

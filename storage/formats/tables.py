@@ -1,0 +1,197 @@
+"""A table in any file format: its column names, its first rows, and all its rows a block at a time."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError, listing
+from polyfuse.storage.formats.text import Column, as_text, column_of, is_blank
+from polyfuse.storage.reading import Reading
+
+HEAD_ROWS = 100
+_BLOCK_CELLS = 2**21
+# Each module has `read_tables(path, reading)`, and loads only when a file needs it.
+_READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".gz"), "delimited"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".npy", ".npz"), "npy"),
+    ".xlsx": "workbook",
+}
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of the columns that were asked for."""
+
+    text: list[Column]
+    numbers: Array  # [row, column]: uint8, float32 or float64, with NaN for an empty cell.
+    labels: list[Column]  # In the file's own type, which a `Vocabulary` encodes faster than text.
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+
+class Table(ABC):
+    path: Path
+    name: str  # What a view or a member from this table is called.
+    names: list[str]  # Without a header, the positions.
+    has_header: bool
+    head: list[list[str]]  # The first rows that are not empty.
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def find(self, *names: str) -> int | None:
+        """Return the position of the first of these columns that the header has, in any letter case."""
+        folded = [name.casefold() for name in self.names] if self.has_header else []
+        for name in names:
+            if self.has_header and self.names.count(name) == 1:
+                return self.names.index(name)
+            if folded.count(name.casefold()) > 1:
+                raise InputError(f"{self} has several columns named {name!r}. Rename or remove the others.")
+            if name.casefold() in folded:
+                return folded.index(name.casefold())
+        return None
+
+    def lookup(self, wanted: str) -> int | None:
+        """Return the position of a column that an option gives by name or by position."""
+        found = self.find(wanted.strip())
+        if found is None and re.fullmatch(r"-?[0-9]{1,9}", wanted):
+            width = len(self.names)
+            return int(wanted) % width if -width <= int(wanted) < width else None
+        return found
+
+    def column(self, wanted: str) -> int:
+        """Like `lookup`, for a column that must be there."""
+        if (found := self.lookup(wanted)) is None:
+            raise InputError(f"{self} has no column {wanted!r}. Its columns are {listing(self.names, 8)}.")
+        return found
+
+    def first_cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.head]
+
+    def blocks(
+        self,
+        text: Sequence[int] = (),
+        numbers: Sequence[int] = (),
+        labels: Sequence[int] = (),
+        *,
+        keep_empty: bool = False,
+    ) -> Iterator[Block]:
+        """Yield the columns at these positions. Rows with nothing in them are left out, unless kept."""
+        step = min(max(_BLOCK_CELLS // len(self.names), 1), 2**17)
+        with refusing(self.path):
+            for columns, values in self._read([*text, *labels], numbers, step):
+                block = Block(list(map(as_text, columns[: len(text)])), values, columns[len(text) :])
+                block = block if keep_empty else _without_empty_rows(block)
+                if len(block):
+                    yield block
+
+    @abstractmethod
+    def _read(
+        self, cells: Sequence[int], numbers: Sequence[int], step: int
+    ) -> Iterator[tuple[list[Column], Array]]:
+        """Yield about `step` rows at a time: the columns `cells` as they are, and `numbers` as a matrix."""
+
+
+def _without_empty_rows(block: Block) -> Block:
+    empty = np.isnan(block.numbers[:, :1]).all(1)
+    for column in (*block.text, *block.labels):
+        if not empty.any():
+            return block
+        empty &= is_blank(column)
+    empty[empty] = np.isnan(block.numbers[empty]).all(1)
+    if not empty.any():
+        return block
+    kept = column_of(np.flatnonzero(~empty))
+    text, labels = ([column.take(kept) for column in part] for part in (block.text, block.labels))
+    return Block(text, block.numbers[~empty], labels)
+
+
+def number_dtype(dtypes: Iterable[np.dtype[np.generic]]) -> np.dtype[np.generic]:
+    """Return the smallest of three types that holds these. Every further type would cost a compilation."""
+    found = set(dtypes)
+    fitting = (small for small in (np.uint8, np.float32) if all(np.can_cast(one, small) for one in found))
+    return np.dtype(next(fitting, np.float64))
+
+
+def matrix(batch: Column, n_rows: int) -> Array:
+    """Return an Arrow batch of numbers as [row, column], with NaN where it has no value."""
+    if not batch.num_columns or not n_rows:
+        return np.empty((n_rows, batch.num_columns))
+    gaps = any(column.null_count for column in batch.columns)
+    return np.asarray(batch.to_tensor(null_to_nan=gaps))
+
+
+@contextmanager
+def refusing(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Turn what a library says of a damaged file into one message."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except (OSError, EOFError, ValueError, pa.ArrowException, *errors) as error:
+        if getattr(error, "errno", None) == 28:  # A full disk is no fault of the file.
+            raise
+        raise InputError(f"{path} cannot be read: {str(error).strip().partition(chr(10))[0]}") from error
+
+
+def stem(path: Path) -> str:
+    """Return a file's name without its format's suffixes.
+
+    >>> stem(Path("svm-0.1.csv.gz"))
+    'svm-0.1'
+    """
+    while path.suffix.lower() in _READERS:
+        path = path.with_suffix("")
+    return path.name
+
+
+def list_files(paths: Iterable[str | Path]) -> list[Path]:
+    """Return the files that were named, and the tables in the folders that were named."""
+    found = []
+    for given in paths:
+        path = Path(given).expanduser()
+        if "://" in str(given):
+            raise InputError("Plain files must be on a local disk. Only stores and runs can be on S3.")
+        if not path.is_dir():
+            found.append(path)
+            continue
+        inside = sorted(filter(_is_table, path.iterdir()), key=stem)
+        if not inside:
+            raise InputError(f"{path} holds no table: no file there ends in {', '.join(_READERS)}.")
+        found += inside
+    return found
+
+
+def _is_table(path: Path) -> bool:
+    stray = path.name.lower().startswith((".", "~$", "readme", "license", "licence"))
+    return path.suffix.lower() in _READERS and not stray and not path.is_dir()
+
+
+def open_tables(path: str | Path, reading: Reading) -> list[Table]:
+    """Open a file's tables. Only NumPy's formats can hold more than one."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
+    reader = import_module(f"{__package__}.{_READERS.get(path.suffix.lower(), 'delimited')}")
+    with refusing(path):
+        tables: list[Table] = reader.read_tables(path, reading)
+    if not tables or not all(table.names and table.head for table in tables):
+        raise InputError(f"{path} has no rows of data.")
+    return tables
+
+
+def open_table(path: str | Path, reading: Reading) -> Table:
+    table, *others = open_tables(path, reading)
+    if others:
+        raise InputError(f"{path} holds {len(others) + 1} tables, and one is needed here.")
+    return table

@@ -1,0 +1,83 @@
+"""Cells as text, and the way from Arrow to NumPy and back. Arrow's own way imports pandas, which is slow."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from polyfuse.core.codes import Array
+
+Column = Any  # A pyarrow array.
+
+ABSENT_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?")  # In lower case.
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(inf|infinity|nan)", re.I | re.A)
+_PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
+
+
+def is_number(cell: str) -> bool:
+    """Tell whether a cell is a number, with either decimal mark."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def values_of(column: Column, dtype: Any, null: int | None = None) -> Array:
+    """Return a numeric column that is of `dtype`, with `null` where it has no value."""
+    if not len(column):
+        return np.empty(0, dtype)
+    values = np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * np.dtype(dtype).itemsize)
+    return (
+        np.where(flags(column.is_null()), null, values) if null is not None and column.null_count else values
+    )
+
+
+def flags(column: Column) -> Array:
+    return values_of(column.cast(pa.uint8()), np.uint8, null=0).astype(bool)
+
+
+def column_of(values: Array | Sequence[str]) -> Column:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+        values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+        kind = pa.from_numpy_dtype(values.dtype)
+        return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+    cells = values.tolist() if isinstance(values, np.ndarray) else values
+    encoded = [cell if isinstance(cell, bytes) else str(cell).encode() for cell in cells]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.binary(), len(encoded), buffers).cast(pa.string())
+
+
+def as_text(column: Column) -> Column:
+    """Spell a column of any type as a CSV file would, without blanks around the cells."""
+    if pa.types.is_boolean(column.type):
+        return pc.utf8_capitalize(column.cast(pa.string()))
+    if pa.types.is_floating(column.type):  # Arrow would spell a large whole number with an exponent.
+        cells = ["" if value != value or value is None else value for value in column.to_pylist()]
+        return column_of([str(cell).removesuffix(".0") for cell in cells])
+    return pc.ascii_trim_whitespace(column.cast(pa.string()))
+
+
+def is_blank(column: Column) -> Array:
+    if pa.types.is_string(column.type):
+        return np.asarray(values_of(pc.binary_length(column), np.int32, null=0) == 0)
+    return flags(column.is_null(nan_is_null=True))
+
+
+def strings(column: Column) -> Array:
+    """Return a text column as NumPy text, with "" where it has no value."""
+    cells = column.to_pylist()
+    return np.array([cell or "" for cell in cells] if column.null_count else cells, dtype="T")
+
+
+def are_integers(column: Column) -> bool:
+    """Tell whether every cell of a text column is spelled as an integer prints: "7", but not "007"."""
+    return not column.null_count and all(
+        pc.all(pc.match_substring_regex(part, _PLAIN_INTEGER), min_count=0).as_py()
+        for part in (column[:16], column)
+    )
+
+
+def typed_ids(column: Column) -> Array:
+    """Return ids as integers if that changes no spelling, and else as text."""
+    return values_of(column.cast(pa.int64()), np.int64) if are_integers(column) else strings(column)
