@@ -44,6 +44,11 @@ def chunk_shape(row_shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[int, ..
     )
 
 
+def block_rows(row_shape: Sequence[int], dtype: np.dtype[Any]) -> int:
+    """Return how many rows to hold at a time when a whole array passes through: a few chunks."""
+    return 8 * chunk_shape(row_shape, dtype)[0]
+
+
 @dataclass(frozen=True)
 class Arrays:
     """A Zarr group. It is complete once `seal` has written its manifest."""

@@ -5,6 +5,7 @@ import os
 import re
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,11 +16,15 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.members.family import View
-from polyfuse.storage.arrays import MANIFEST, Arrays, chunk_shape
+from polyfuse.core.reduction import slices
+from polyfuse.storage.arrays import MANIFEST, Arrays, block_rows, chunk_shape
 from polyfuse.storage.claim import claim
 from polyfuse.storage.folder import Folder
 
 _VERSION = re.compile(r"v\d{10}-[0-9a-f]{8}")
+_SUPERSEDED = ".superseded"  # In an old version: since when.
+_ASIDE = ".aside"
+_GRACE_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Store:
     | `scores` | sample, member, class | outputs, scores; float32, NaN where missing |
     | `member`, `polarity` | member | outputs, scores; polarity is -1 for a distance, else 1 |
 
+    `class` is sorted, numbers by value. It may hold a class that has scores but no sample.
+    The manifest of outputs says whether the scores are `probabilities`, and if it `has_missing` labels.
     The manifest may hold `notes`, which are sentences about how the files were read, and `failures`
     to acquire, each with `id`, `label` and `reason`. A failure has no row.
     """
@@ -80,22 +87,76 @@ class Store:
     def read(self, name: str, where: Any = ...) -> Array:
         return self.arrays.read(name, where)
 
+    def dimensions(self, name: str) -> list[str]:
+        return list(self.manifest["arrays"][name]["dimensions"])
+
+    def blocks(self, name: str) -> Iterator[Array]:
+        """Yield a whole array, a few chunks of rows at a time."""
+        n_rows, *row_shape = self.shape(name)
+        for rows in slices(n_rows, block_rows(row_shape, self.dtype(name))):
+            yield self.read(name, rows)
+
     def ids(self, rows: slice = slice(None)) -> Array:
         """Return the samples' ids, or their positions from 0 if they have none."""
         return self.read("id", rows) if "id" in self else np.arange(*rows.indices(self.n_rows))
 
 
-class StoreWriter:
+class RowWriter:
+    """Writes arrays whose length is known only at the end."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+        self._layout: dict[str, dict[str, Any]] = {}
+        self._waiting: dict[str, Array] = {}
+
+    def append(self, name: str, block: Array, dimensions: Sequence[str]) -> None:
+        """Add rows to an array. Only whole chunks are written before `flush`."""
+        block = block.astype("T", copy=False) if block.dtype.kind in "OU" else block
+        if name not in self._waiting:
+            self._declare(name, (0, *block.shape[1:]), block.dtype, dimensions)
+            self._waiting[name] = block[:0]
+        step, waiting = chunk_shape(block.shape[1:], block.dtype)[0], self._waiting[name]
+        if len(waiting):
+            lacking = step - len(waiting)
+            waiting, block = np.concatenate([waiting, block[:lacking]]), block[lacking:]
+            if len(waiting) < step:
+                self._waiting[name] = waiting
+                return
+            self._extend(name, waiting)
+        if whole := len(block) // step * step:
+            self._extend(name, block[:whole])
+        self._waiting[name] = block[whole:].copy()
+
+    def flush(self) -> None:
+        for name, rows in self._waiting.items():
+            if len(rows) or not self._layout[name]["shape"][0]:
+                self._extend(name, rows)
+        self._waiting.clear()
+
+    def _declare(
+        self, name: str, shape: Sequence[int], dtype: np.dtype[Any], dimensions: Sequence[str]
+    ) -> None:
+        type_name = "T" if dtype.kind in "OUT" else dtype.name
+        self._layout[name] = {"shape": list(shape), "dtype": type_name, "dimensions": list(dimensions)}
+
+    def _extend(self, name: str, rows: Array) -> None:
+        layout = self._layout[name]
+        if layout["shape"][0]:
+            self.arrays.append(name, rows)
+        else:
+            self.arrays.put(name, rows, layout["dimensions"])
+        layout["shape"][0] += len(rows)
+
+
+class StoreWriter(RowWriter):
     """Writes a new version, which nobody sees until `publish`."""
 
     def __init__(self, root: Folder) -> None:
         self._root = root
         self.version = f"v{int(time.time())}-{uuid.uuid4().hex[:8]}"
-        self.arrays = Arrays(root / self.version)
         self.published = False
-        self._layout: dict[str, dict[str, Any]] = {}
-        self._hashes: dict[str, Any] = {}
-        self._waiting: dict[str, list[Array]] = {}
+        self._hashes: dict[str, Any] = defaultdict(hashlib.sha256)
+        super().__init__(Arrays(root / self.version))
 
     def create(
         self, name: str, shape: Sequence[int], dtype: Any, dimensions: Sequence[str], chunks: Sequence[int]
@@ -110,20 +171,12 @@ class StoreWriter:
         self.arrays.put(name, values, dimensions)
 
     def append(self, name: str, block: Array, dimensions: Sequence[str]) -> None:
-        """Add rows to an array of any final length. Only whole chunks are written before the end."""
-        if name not in self._waiting:
-            self._declare(name, (0, *block.shape[1:]), block.dtype, dimensions)
-            self._waiting[name] = []
         self._hash(name, block)
-        self._waiting[name].append(block)
-        step = chunk_shape(block.shape[1:], block.dtype)[0]
-        if ready := sum(map(len, self._waiting[name])) // step * step:
-            self._flush(name, ready)
+        super().append(name, block, dimensions)
 
     def publish(self, kind: str, *, origin: str = "", **details: Any) -> Store:
         """Make this version the current one. `details` go into the manifest, as JSON."""
-        for name, blocks in self._waiting.items():
-            self._flush(name, sum(map(len, blocks)))
+        self.flush()
         content = [
             (name, self._layout[name], self._hashes[name].hexdigest()) for name in sorted(self._layout)
         ]
@@ -139,16 +192,17 @@ class StoreWriter:
             **details,
         }
         self.arrays.seal()
+        self.published = True  # First, so that an interruption cannot delete what the manifest names.
         Arrays(self._root).seal(**manifest)
-        self.published = True
         return Store(self.arrays, manifest)
 
-    def _declare(
-        self, name: str, shape: Sequence[int], dtype: np.dtype[Any], dimensions: Sequence[str]
-    ) -> None:
-        type_name = "T" if dtype.kind in "OUT" else dtype.name
-        self._layout[name] = {"shape": list(shape), "dtype": type_name, "dimensions": list(dimensions)}
-        self._hashes[name] = hashlib.sha256()
+    @contextmanager
+    def aside(self) -> Iterator["StoreWriter"]:
+        """Yield a writer for a temporary store, in a place that workers can reach too."""
+        try:
+            yield StoreWriter(self.arrays.folder / _ASIDE)
+        finally:
+            self.arrays.folder.remove(_ASIDE)
 
     def _hash(self, name: str, values: Array) -> None:
         if values.dtype.kind in "OUT":
@@ -156,22 +210,12 @@ class StoreWriter:
         else:
             self._hashes[name].update(np.ascontiguousarray(values))
 
-    def _flush(self, name: str, n_rows: int) -> None:
-        blocks, layout = self._waiting[name], self._layout[name]
-        rows = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-        if layout["shape"][0] == 0:
-            self.arrays.put(name, rows[:n_rows], layout["dimensions"])
-        elif n_rows:
-            self.arrays.append(name, rows[:n_rows])
-        layout["shape"][0] += n_rows
-        blocks[:] = [rows[n_rows:].copy()]
-
 
 @contextmanager
 def write_store(root: Folder, *, overwrite: bool = False, keep_old: bool = False) -> Iterator[StoreWriter]:
     """Claim a store for a new version. Unless that gets published, the store stays as it was.
 
-    `keep_old` leaves earlier versions in place for the readers that pinned them.
+    `keep_old` leaves each version in place for a day after it was superseded, for readers that pinned it.
     """
     with claim(root, overwrite=overwrite, is_leftover=lambda name: bool(_VERSION.fullmatch(name))):
         writer = StoreWriter(root)
@@ -180,10 +224,19 @@ def write_store(root: Folder, *, overwrite: bool = False, keep_old: bool = False
         finally:
             if not writer.published:
                 root.remove(writer.version)
-        if writer.published and not keep_old:
-            for name in root.names():
-                if _VERSION.fullmatch(name) and name != writer.version:
-                    root.remove(name)
+        if writer.published:
+            _prune(root, writer.version, _GRACE_SECONDS if keep_old else 0)
+
+
+def _prune(root: Folder, current: str, grace: float) -> None:
+    for version in filter(_VERSION.fullmatch, root.names()):
+        if version == current:
+            continue
+        superseded = (root / version).get(_SUPERSEDED)
+        if not grace or (superseded and time.time() - float(superseded) > grace):
+            root.remove(version)
+        elif not superseded:
+            (root / version).put(_SUPERSEDED, str(time.time()).encode())
 
 
 def is_store(location: str) -> bool:

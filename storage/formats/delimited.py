@@ -20,11 +20,10 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.storage import limits
-from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, refusing, stem
+from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, refusing
 from polyfuse.storage.formats.text import ABSENT_WORDS, Column, is_number
 from polyfuse.storage.reading import Reading
 
-_HEAD_CHARACTERS = 2**22
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _DIALECT = """header=false, quote='"', escape='"', comment='', hive_partitioning=false"""
 _DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")  # 1,234 proves nothing.
@@ -55,9 +54,11 @@ def _file(path: str | Path) -> str:
 class Delimited(Table):
     """A text file. Columns go by position in every query, so no name in a file ever becomes SQL."""
 
+    is_text = True
+
     def __init__(self, path: Path, reading: Reading, copy: IO[str] | None = None) -> None:
         """`copy` is a temporary file that holds the content of `path` as text."""
-        self.path, self.name, self.has_header = path, stem(path), reading.header
+        self.path, self.has_header = path, reading.header
         self._copy, self._source = copy, Path(copy.name) if copy else path
         self._zipped = self._source.suffix.lower() == ".gz"
         try:
@@ -106,7 +107,9 @@ class Delimited(Table):
         for line in islice(self._lines(), self._skip, self._skip + 100 * HEAD_ROWS):
             lines.append(line)
             size, filled = size + len(line), filled + bool(line.strip(" \t\n,;|"))
-            if filled > HEAD_ROWS or size > _HEAD_CHARACTERS:
+            if filled > HEAD_ROWS or size > (
+                2**13 if filled > 24 else 2**23
+            ):  # Wide rows tell enough sooner.
                 break
         return lines
 

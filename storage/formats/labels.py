@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
-from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.storage import limits
 from polyfuse.storage.formats.text import ABSENT_WORDS, Column, as_text, values_of
 
@@ -57,9 +58,22 @@ class Vocabulary:
 
     def encode(self, column: Column) -> Array:
         """Return the code of each cell, and MISSING for an empty one."""
-        coded = (column.cast(pa.float32()) if column.type == pa.float16() else column).dictionary_encode()
-        codes = self.codes([*as_text(coded.dictionary).to_pylist(), ""])
-        return codes.take(values_of(coded.indices.cast(pa.int32()), np.int32, null=-1))
+        return self._encode([column])[0].astype(np.int32, copy=False)
+
+    def encode_columns(self, columns: Sequence[Column]) -> Array:
+        """Return codes[row, column]. Neighbours of one type share a pass, so that width costs nothing."""
+        runs = groupby(columns, lambda column: column.type)
+        return np.array([codes for _, run in runs for codes in self._encode(list(run))]).T
+
+    def _encode(self, columns: list[Column]) -> list[Array]:
+        cells = pa.chunked_array(columns)
+        coded = (cells.cast(pa.float32()) if cells.type == pa.float16() else cells).dictionary_encode().chunks
+        if not coded:
+            return [np.empty(0, np.int32)] * len(columns)
+        codes = self.codes([*as_text(coded[0].dictionary).to_pylist(), ""]).astype(
+            code_dtype(len(self.names))
+        )
+        return [codes.take(values_of(part.indices.cast(pa.int32()), np.int32, null=-1)) for part in coded]
 
     def _add(self, cell: str) -> int:
         limits.LABEL_CHARACTERS.check(len(cell), self._where)

@@ -16,7 +16,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.formats.tables import HEAD_ROWS, Table, number_dtype, refusing, stem
+from polyfuse.storage.formats.tables import HEAD_ROWS, Table, number_dtype, refusing
 from polyfuse.storage.formats.text import Column, column_of
 from polyfuse.storage.reading import Reading
 
@@ -46,10 +46,8 @@ def read_tables(path: Path, reading: Reading) -> list[Table]:
         else:
             matrices[key] = arrays[key]
     if not matrices:
-        return [Matrix(path, stem(path), None, vectors)] if vectors else []
-    return [
-        Matrix(path, key if len(matrices) > 1 else stem(path), matrices[key], vectors) for key in matrices
-    ]
+        return [Matrix(path, "", None, vectors)] if vectors else []
+    return [Matrix(path, key if len(matrices) > 1 else "", matrices[key], vectors) for key in matrices]
 
 
 def _member(load: Load, member: int) -> Load:
@@ -93,8 +91,8 @@ def _loader(path: Path, file: Path, *owners: IO[bytes] | object) -> Load:
 class Matrix(Table):
     """A matrix's columns are named by position. Any further axes are flattened."""
 
-    def __init__(self, path: Path, name: str, values: Load | None, vectors: dict[str, Load]) -> None:
-        self.path, self.name, self.has_header = path, name, any(vectors)
+    def __init__(self, path: Path, part: str, values: Load | None, vectors: dict[str, Load]) -> None:
+        self.path, self.part, self.has_header = path, part, any(vectors)
         self._values, self._vectors = values, list(vectors.values())
         shape = (values or self._vectors[0])().shape
         self._n_rows, self._width = shape[0], math.prod(shape[1:]) if values else 0

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.storage import limits
-from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, number_dtype, stem
+from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, number_dtype
 from polyfuse.storage.formats.text import Column, as_text, column_of, values_of
 from polyfuse.storage.reading import Reading
 
@@ -26,7 +26,7 @@ def _is_list(column: Column) -> bool:
 
 class Parquet(Table):
     def __init__(self, path: Path) -> None:
-        self.path, self.name, self.has_header = path, stem(path), True
+        self.path, self.has_header = path, True
         self.names, self.head = [], []
         self._first = next(self._batches(HEAD_ROWS), None)
         if self._first is None:

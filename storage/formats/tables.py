@@ -1,7 +1,9 @@
 """A table in any file format: its column names, its first rows, and all its rows a block at a time."""
 
+import os
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,12 +40,27 @@ class Block:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def empty_rows(self) -> Array:
+        empty: Array = np.isnan(self.numbers[:, :1]).all(1)
+        for column in (*self.text, *self.labels):
+            if not empty.any():
+                return empty
+            empty &= is_blank(column)
+        empty[empty] = np.isnan(self.numbers[empty]).all(1)
+        return empty
+
+    def take(self, chosen: Array) -> "Block":
+        rows = column_of(np.flatnonzero(chosen))
+        text, labels = ([column.take(rows) for column in part] for part in (self.text, self.labels))
+        return Block(text, self.numbers[chosen], labels)
+
 
 class Table(ABC):
     path: Path
-    name: str  # What a view or a member from this table is called.
+    part = ""  # Which of a file's tables this is, if it has several.
     names: list[str]  # Without a header, the positions.
     has_header: bool
+    is_text = False  # Only in text can a header and a row be mistaken for each other.
     head: list[list[str]]  # The first rows that are not empty.
 
     def __str__(self) -> str:
@@ -86,12 +103,13 @@ class Table(ABC):
         *,
         keep_empty: bool = False,
     ) -> Iterator[Block]:
-        """Yield the columns at these positions. Rows with nothing in them are left out, unless kept."""
+        """Yield the columns at these positions. A text file's empty rows are left out, unless kept."""
         step = min(max(_BLOCK_CELLS // len(self.names), 1), 2**17)
         with refusing(self.path):
             for columns, values in self._read([*text, *labels], numbers, step):
                 block = Block(list(map(as_text, columns[: len(text)])), values, columns[len(text) :])
-                block = block if keep_empty else _without_empty_rows(block)
+                if self.is_text and not keep_empty and (empty := block.empty_rows()).any():
+                    block = block.take(~empty)
                 if len(block):
                     yield block
 
@@ -100,20 +118,6 @@ class Table(ABC):
         self, cells: Sequence[int], numbers: Sequence[int], step: int
     ) -> Iterator[tuple[list[Column], Array]]:
         """Yield about `step` rows at a time: the columns `cells` as they are, and `numbers` as a matrix."""
-
-
-def _without_empty_rows(block: Block) -> Block:
-    empty = np.isnan(block.numbers[:, :1]).all(1)
-    for column in (*block.text, *block.labels):
-        if not empty.any():
-            return block
-        empty &= is_blank(column)
-    empty[empty] = np.isnan(block.numbers[empty]).all(1)
-    if not empty.any():
-        return block
-    kept = column_of(np.flatnonzero(~empty))
-    text, labels = ([column.take(kept) for column in part] for part in (block.text, block.labels))
-    return Block(text, block.numbers[~empty], labels)
 
 
 def number_dtype(dtypes: Iterable[np.dtype[np.generic]]) -> np.dtype[np.generic]:
@@ -153,6 +157,21 @@ def stem(path: Path) -> str:
     while path.suffix.lower() in _READERS:
         path = path.with_suffix("")
     return path.name
+
+
+def unique_names(paths: Sequence[Path]) -> list[str]:
+    """Name files by their stems, and by their folders too where stems repeat."""
+    names = [stem(path) for path in paths]
+    if len(set(names)) < len(names):
+        top = os.path.commonpath([path.absolute().parent for path in paths])
+        names = [(path.absolute().parent / stem(path)).relative_to(top).as_posix() for path in paths]
+    check_distinct(names, "Several files")
+    return names
+
+
+def check_distinct(names: Iterable[str], what: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{what} have the same name: {listing(repeated)}. Rename or remove one of each.")
 
 
 def list_files(paths: Iterable[str | Path]) -> list[Path]:
@@ -195,3 +214,19 @@ def open_table(path: str | Path, reading: Reading) -> Table:
     if others:
         raise InputError(f"{path} holds {len(others) + 1} tables, and one is needed here.")
     return table
+
+
+def named_tables(files: Sequence[Path], reading: Reading) -> Iterator[tuple[str, Table]]:
+    """Open the tables of these files one at a time, each with the name of its view or member."""
+    for name, path in zip(unique_names(files), files, strict=True):
+        for table in open_tables(path, reading):
+            yield (f"{name}/{table.part}" if files[1:] else table.part) if table.part else name, table
+
+
+def without_truth(files: Sequence[Path], reading: Reading) -> tuple[list[Path], Reading]:
+    """Take the truth out of a list of files. Among several, one called `truth` needs no option."""
+    if reading.truth is None and files[1:]:
+        found = next((str(path) for path in files if stem(path).lower() == "truth"), None)
+        reading = reading.model_copy(update={"truth": found})
+    truth = reading.truth and Path(reading.truth).expanduser().resolve()
+    return [path for path in files if path.resolve() != truth] or list(files), reading

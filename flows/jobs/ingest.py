@@ -1,0 +1,72 @@
+"""`polyfuse ingest`: plain files in, a store out."""
+
+from contextlib import ExitStack
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from polyfuse.core.errors import InputError
+from polyfuse.flows.jobs.inspect import describe
+from polyfuse.flows.options import Locations, Output, Overwrite, Scheduler, Workers
+from polyfuse.flows.sources import TABLE_KINDS, read_files
+from polyfuse.flows.stages import stage
+from polyfuse.storage.arrays import MANIFEST
+from polyfuse.storage.folder import Folder
+from polyfuse.storage.reading import Reading
+from polyfuse.storage.store import Store, StoreWriter, write_store
+
+_READING = Reading()
+
+
+def ingest(
+    kind: Annotated[
+        Literal["features", "outputs", "scores", "images"], Field(description="What the files hold.")
+    ],
+    paths: Annotated[Locations, Field(description="Files, or folders of them.")],
+    output: Output,
+    reading: Reading = _READING,
+    append: Annotated[bool, Field(description="Add the samples to the store, if there is one.")] = False,
+    contact_sheet: Annotated[
+        str | None, Field(description="A picture to write, which shows what was located in each image.")
+    ] = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+) -> dict[str, Any]:
+    """Read features, outputs, scores or images into a store."""
+    reading = _reading_of(kind, reading)
+    if append and overwrite:
+        raise InputError("Pass --append or --overwrite, not both.")
+    if contact_sheet and kind != "images":
+        raise InputError("--contact-sheet is for images.")
+    root = Folder.at(output)
+    append = append and MANIFEST in root.names()
+    with ExitStack() as stack:
+        writer = stack.enter_context(write_store(root, overwrite=overwrite or append, keep_old=append))
+        old = Store.open(root) if append else None  # Only now, when no other writer can supersede it.
+        executor = None
+        if kind == "images":
+            from polyfuse.flows.cluster import connect
+
+            executor = stack.enter_context(connect(scheduler, workers))
+        if old is None:
+            store = read_files(paths, reading, writer, executor, contact_sheet)
+        else:
+            with writer.aside() as batch:
+                store = _append(old, read_files(paths, reading, batch, executor, contact_sheet), writer)
+    return describe(store, root)
+
+
+def _reading_of(kind: str, reading: Reading) -> Reading:
+    if kind == "images" and reading.kind in (None, *TABLE_KINDS):
+        raise InputError("Say what the images show: --kind iris, face or palm.")
+    if kind != "images" and reading.kind not in (None, kind):
+        raise InputError(f"--kind {reading.kind} contradicts 'ingest {kind}'.")
+    return reading if kind == "images" else reading.model_copy(update={"kind": kind})
+
+
+@stage("Appending")
+def _append(old: Store, new: Store, writer: StoreWriter) -> Store:
+    from polyfuse.storage.appending import append_samples
+
+    return append_samples(old, new, writer)

@@ -1,0 +1,76 @@
+"""Feature tables: each file is one view of the same samples."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+
+from polyfuse.core.errors import InputError
+from polyfuse.core.members.family import View
+from polyfuse.core.reduction import slices
+from polyfuse.storage import limits
+from polyfuse.storage.arrays import block_rows
+from polyfuse.storage.formats.roles import Roles, assign_roles, set_aside_counter
+from polyfuse.storage.formats.samples import Samples
+from polyfuse.storage.formats.tables import Block, Table, list_files, named_tables, without_truth
+from polyfuse.storage.reading import Reading
+from polyfuse.storage.spill import Spill
+from polyfuse.storage.store import Store, StoreWriter
+
+_LARGEST = 1e30  # Beyond it, a value is a code for "no data", and sums of it overflow.
+
+
+def ingest_features(paths: Sequence[str], reading: Reading, writer: StoreWriter) -> Store:
+    files, reading = without_truth(list_files(paths), reading)
+    limits.VIEWS.check(len(files), "The data")
+    samples, views = Samples(reading), list[View]()
+    for name, table in named_tables(files, reading):
+        roles = assign_roles(table, reading)
+        if not roles.data:
+            raise InputError(
+                f"{table} has no column of features. Pass --delimiter if its columns were not split."
+            )
+        set_aside_counter(table, roles)
+        _write_view(table, roles, samples, writer, len(views))
+        views.append(View(name, len(roles.data)))
+    samples.join_truth()
+    samples.write(writer, np.ones(samples.n_rows, bool))
+    return writer.publish(
+        "features", views=list(map(asdict, views)), notes=list(dict.fromkeys(samples.notes))
+    )
+
+
+def _write_view(table: Table, roles: Roles, samples: Samples, writer: StoreWriter, view: int) -> None:
+    name, dimensions = f"features_{view}", ["sample", f"feature_{view}"]
+    columns = [table.names[at] if table.has_header else str(n) for n, at in enumerate(roles.data)]
+    writer.put(dimensions[1], np.array(columns, "T"), dimensions[1:])
+    n_written = n_read = 0
+    with Spill[None]() as spill:
+        for rows, block in samples.join(table, roles, roles.data):
+            _check_finite(table, roles, block, n_read)
+            n_read += len(block)
+            if isinstance(rows, slice) and rows.start == n_written:
+                writer.append(name, block.numbers, dimensions)
+                n_written = rows.stop
+            else:
+                spill.add(None, rows, block.numbers)
+        dtype = block.numbers.dtype
+        for wanted in slices(samples.n_rows, block_rows([len(columns)], dtype), n_written):
+            ordered = np.empty((wanted.stop - wanted.start, len(columns)), dtype)
+            for _, rows, (values,) in spill.within(wanted):
+                ordered[rows] = values
+            writer.append(name, ordered, dimensions)
+
+
+def _check_finite(table: Table, roles: Roles, block: Block, rows_above: int) -> None:
+    values = block.numbers
+    if values.dtype.kind != "f" or -_LARGEST < values.min() <= values.max() < _LARGEST:
+        return
+    row, column = np.argwhere(~(np.abs(values) < _LARGEST))[0]
+    value = values[row, column]
+    named = f" (id {block.text[0][row].as_py()!r})" if roles.id is not None else ""
+    raise InputError(
+        f"{table}: column {table.names[roles.data[column]]!r} is {'empty or NaN' if np.isnan(value) else value} "
+        f"in row {rows_above + row + 1:,} of the data{named}. Features must be finite numbers below "
+        f"{_LARGEST:g}: fill the cell in, remove the row, or leave the column out with --ignore."
+    )

@@ -1,0 +1,325 @@
+"""Members' outputs: labels or class scores, from a wide table, a long table or a file per member."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
+from polyfuse.core.errors import InputError, listing
+from polyfuse.core.reduction import slices
+from polyfuse.storage import limits
+from polyfuse.storage.arrays import block_rows
+from polyfuse.storage.formats.labels import (
+    UNKNOWN,
+    Vocabulary,
+    match_labels,
+    match_names,
+    names_of,
+    recode,
+    sorted_names,
+    spelling,
+)
+from polyfuse.storage.formats.layouts import Layout, lay_out
+from polyfuse.storage.formats.roles import assign_roles, counts_up
+from polyfuse.storage.formats.samples import Samples
+from polyfuse.storage.formats.tables import (
+    Block,
+    Table,
+    check_distinct,
+    list_files,
+    named_tables,
+    without_truth,
+)
+from polyfuse.storage.formats.text import as_text, is_blank, is_number, values_of
+from polyfuse.storage.reading import Reading
+from polyfuse.storage.spill import Rows, Spill
+from polyfuse.storage.store import Store, StoreWriter
+
+_NOTED_MEMBERS = 5
+
+
+@dataclass
+class _Source:
+    """What one table gave."""
+
+    path: Path
+    members: slice | None  # None if each row names its member.
+    headings: tuple[str, ...]  # Of its class columns.
+    has_header: bool
+    classes: Array | None = None  # Where those go, once all classes are known.
+
+
+def ingest_outputs(paths: Sequence[str], reading: Reading, writer: StoreWriter) -> Store:
+    files, reading = without_truth(list_files(paths), reading)
+    limits.MEMBERS.check(len(files), "The data")
+    with Spill[_Source]() as spill:
+        outputs = _Outputs(reading, spill)
+        outputs.samples.join_truth()
+        for name, table in named_tables(files, reading):
+            outputs.read(
+                name, table, alone=not (files[1:] or table.part or any(Path(p).is_dir() for p in paths))
+            )
+        return outputs.write(writer)
+
+
+def best_classes(scores: Array) -> Array:
+    """Return the first best class of scores[row, class]; REJECTED if all are equal, MISSING if all are NaN.
+
+    >>> best_classes(np.array([[1, 3, 3], [2, 2, np.nan], [np.nan] * 3, [np.nan, 0, np.nan]]))
+    array([ 1, -1, -2,  1])
+    """
+    best, rows = scores.argmax(1), np.arange(len(scores))
+    top = scores[rows, best]
+    doubtful = np.flatnonzero(np.isnan(top) | ((best == 0) & (top == scores[:, -1])))
+    if len(doubtful):
+        scores = scores[doubtful]
+        is_top = scores == np.fmax.reduce(scores, axis=1, keepdims=True)
+        n_given, n_top = (~np.isnan(scores)).sum(1), is_top.sum(1)
+        undecided = np.where(n_given == 0, MISSING, REJECTED)
+        best[doubtful] = np.where((n_top < n_given) | (n_given == 1), is_top.argmax(1), undecided)
+    return best  # type: ignore[no-any-return]
+
+
+class _Outputs:
+    """Collects tables in any order, and writes them as [sample, member] once samples and classes are known."""
+
+    def __init__(self, reading: Reading, spill: Spill[_Source]) -> None:
+        self.samples = Samples(reading)
+        self._reading, self._spill = reading, spill
+        self._members: dict[str, int] = {}
+        self._sources: list[_Source] = []
+        self._said = Vocabulary(limits.CLASSES)
+        self._answered = np.zeros(0, bool)
+        self._lowest, self._highest = np.inf, -np.inf
+
+    def read(self, name: str, table: Table, *, alone: bool) -> None:
+        roles = assign_roles(table, self._reading)
+        layout = lay_out(
+            table, name, roles, self._reading, alone=alone, classes=self.samples.truth.vocabulary.names
+        )
+        long = layout.member_column is not None
+        check_distinct([*layout.members, *(self._members.keys() & layout.members)], f"Members in {table}")
+        first = len(self._members)
+        self._add_members(layout.members, table)
+        headings = tuple(
+            table.names[at] if table.has_header else str(n) for n, at in enumerate(layout.scores)
+        )
+        source = _Source(
+            table.path,
+            None if long else slice(first, len(self._members)),
+            headings,
+            table.has_header and not table.part,
+        )
+        self._sources.append(source)
+        cells = layout.labels if layout.member_column is None else [*layout.labels, layout.member_column]
+        extra = "refuse" if self._reading.truth else "add"
+        for rows, block in self.samples.join(
+            table, roles, layout.scores, cells, extra=extra, partial=True, long=long
+        ):
+            values = self._scores(block) if layout.scores else self._labels(block, layout)
+            self._spill.add(source, rows, values, *([self._members_of(block, layout, table)] if long else []))
+            self._mark_answered(rows)
+            limits.SCORES_PER_SAMPLE.check(len(self._members) * len(headings), "The data")
+
+    def _add_members(self, names: list[str], table: Table) -> list[int]:
+        places = [self._members.setdefault(name, len(self._members)) for name in names]
+        limits.MEMBERS.check(len(self._members), table)
+        return places
+
+    def _members_of(self, block: Block, layout: Layout, table: Table) -> Array:
+        names = as_text(block.labels[len(layout.labels)])
+        if is_blank(names).any():
+            raise InputError(f"{table} has a row that names no member.")
+        coded = names.dictionary_encode()
+        places = np.array(self._add_members(coded.dictionary.to_pylist(), table), np.int16)
+        return places[values_of(coded.indices, np.int32)]
+
+    def _labels(self, block: Block, layout: Layout) -> Array:
+        return self._said.encode_columns(block.labels[: len(layout.labels)])
+
+    def _scores(self, block: Block) -> Array:
+        with np.errstate(over="ignore"):
+            scores = block.numbers.astype(np.float32)
+        if self._reading.failure_code:
+            scores[np.isin(block.numbers, self._reading.failure_code)] = np.nan
+        self._lowest = np.fmin(self._lowest, np.fmin.reduce(scores, axis=None))
+        self._highest = np.fmax(self._highest, np.fmax.reduce(scores, axis=None))
+        return scores
+
+    def _mark_answered(self, rows: Rows) -> None:
+        stop = rows.stop if isinstance(rows, slice) else rows.max() + 1
+        if stop > len(self._answered):
+            self._answered = np.append(self._answered, np.zeros(stop, bool))
+        self._answered[rows] = True
+
+    def write(self, writer: StoreWriter) -> Store:
+        samples = self.samples
+        kept = np.append(self._answered, np.zeros(samples.n_rows, bool))[: samples.n_rows]
+        if len(silent := np.flatnonzero(~kept)):
+            samples.notes.append(
+                f"{len(silent):,} ids of the truth are in no member's file, and were left out: {samples.listing(silent)}."
+            )
+        known = samples.truth.used(kept)[0]
+        limits.CLASSES.check(len(known), "The truth")
+        columns = self._name_class_columns(known)
+        classes = samples.write(writer, kept, [name for names in columns.values() for name in names])
+        places = {headings: match_labels(names, classes) for headings, names in columns.items()}
+        for source in self._sources:
+            source.classes = places.get(source.headings)
+        n_scores = len(classes) if columns else 0
+        limits.SCORES_PER_SAMPLE.check(len(self._members) * n_scores, "The data")
+        others, codes = self._code_labels(classes, len(known), int(kept.sum()))
+        polarity = self._polarity()
+        writer.put("member", np.array(list(self._members), "T"), ["member"])
+        writer.put("polarity", polarity, ["member"])
+        writer.put("other_label", others, ["other_label"])
+        has_missing = self._write_outputs(writer, kept, codes, polarity, n_scores)
+        probabilities = bool(0 <= self._lowest <= self._highest <= 1 and (polarity == 1).all())
+        notes = list(dict.fromkeys(samples.notes))
+        return writer.publish("outputs", probabilities=probabilities, has_missing=has_missing, notes=notes)
+
+    def _polarity(self) -> Array:
+        places = match_names(self._reading.distance, list(self._members))
+        for at in np.flatnonzero(places < 0):
+            raise InputError(
+                f"--distance {self._reading.distance[at]!r} is none of {listing(self._members)}."
+            )
+        polarity = np.ones(len(self._members), np.int8)
+        polarity[places] = -1
+        return polarity
+
+    def _name_class_columns(self, truth: list[str]) -> dict[tuple[str, ...], list[str]]:
+        """Return the classes under each distinct header, spelled as the truth or an earlier file does."""
+        named: dict[tuple[str, ...], list[str]] = {}
+        known = list(truth)
+        for source in self._sources:
+            if not source.headings or source.headings in named:
+                continue
+            names = list(map(spelling, source.headings))
+            if not source.has_header and len(names) == len(truth):
+                names = names_of(sorted_names(truth)[0])
+                self.samples.notes.append("Class columns without names were taken to be in sorted order.")
+            places = match_labels(names, known)
+            names = [known[place] if place >= 0 else name for name, place in zip(names, places, strict=True)]
+            check_distinct(names, f"Class columns in {source.path}")
+            if truth:
+                self._check_class_columns(source, names, truth)
+            named[source.headings] = names
+            known += [name for name, place in zip(names, places, strict=True) if place < 0]
+        return named
+
+    def _check_class_columns(self, source: _Source, names: list[str], truth: list[str]) -> None:
+        classes = set(truth)
+        strange = [name for name in names if name not in classes]
+        by_position = counts_up(names) and len(names) == len(truth)
+        not_numbers = all(map(is_number, truth)) and not all(map(is_number, strange))
+        if len(names) == 1 < len(truth) or (strange and (strange == names or by_position or not_numbers)):
+            raise InputError(
+                f"{source.path} has scores in the columns {listing(names)}, but the classes are "
+                f"{listing(sorted_names(truth)[0])}. Give a member one column of labels, or a column for each "
+                "class, named after it. Leave other columns out with --ignore."
+            )
+        if strange:
+            self.samples.notes.append(
+                f"No sample is of these classes, which have scores: {listing(strange)}."
+            )
+
+    def _code_labels(self, classes: Array, n_true: int, n_rows: int) -> tuple[Array, Array]:
+        """Return the labels that are no class, and the stored code of everything that members said."""
+        said, notes = self._said.names, self.samples.notes
+        codes = match_labels(said, classes) if len(classes) else np.full(len(said), UNKNOWN, np.int32)
+        if self._reading.reject_label is not None:
+            rejection = spelling(self._reading.reject_label.strip())
+            if rejection in names_of(classes):
+                raise InputError(
+                    f"--reject-label {rejection!r} is also a class. Give rejections another value."
+                )
+            codes[[name == rejection for name in said]] = REJECTED
+        if absent := [name for name, code in zip(said, codes, strict=True) if code == MISSING]:
+            notes.append(f"These outputs were read as missing: {listing(absent)}.")
+        strange = np.flatnonzero(codes == UNKNOWN)
+        others, places = sorted_names([said[at] for at in strange])
+        if n_true and len(others) > max(n_true, 0.9 * n_rows, 10):
+            raise InputError(
+                f"The outputs hold {len(others):,} labels that are no class, such as {listing(others)}. "
+                "If a column holds ids, row numbers or scores, name it with --id or --ignore."
+            )
+        if n_true and len(others):
+            notes.append(f"Members output labels that the truth never has: {listing(others)}.")
+        codes[strange] = len(classes) + places
+        return others, codes.astype(code_dtype(len(classes) + len(others)))
+
+    def _write_outputs(
+        self, writer: StoreWriter, kept: Array, codes: Array, polarity: Array, n_scores: int
+    ) -> bool:
+        """Return whether any label is missing."""
+        n_members, has_missing = len(self._members), False
+        step = (
+            block_rows([n_members, n_scores], np.dtype(np.float32))
+            if n_scores
+            else block_rows([n_members], codes.dtype)
+        )
+        n_absent, examples = np.zeros(n_members, np.int64), {}
+        for wanted in slices(len(kept), step):
+            labels, scores = self._assemble(wanted, codes, polarity, n_scores)
+            if not kept[wanted].all():
+                labels, scores = labels[kept[wanted]], scores[kept[wanted]]
+            if labels.size and labels.min() == UNKNOWN:
+                absent = labels == UNKNOWN
+                labels[absent] = MISSING
+                n_absent += absent.sum(0)
+                for member in np.flatnonzero(absent.any(0))[:_NOTED_MEMBERS]:
+                    examples.setdefault(
+                        member, (wanted.start + np.flatnonzero(kept[wanted]))[absent[:, member]][:6]
+                    )
+            has_missing = has_missing or bool(labels.size and labels.min() == MISSING)
+            writer.append("labels", labels, ["sample", "member"])
+            if n_scores:
+                writer.append("scores", scores, ["sample", "member", "class"])
+        for member, rows in sorted(examples.items())[:_NOTED_MEMBERS]:
+            self.samples.notes.append(
+                f"Member {list(self._members)[member]!r} has no row for {n_absent[member]:,} ids, "
+                f"which count as missing outputs: {self.samples.listing(rows)}."
+            )
+        if (more := np.count_nonzero(n_absent) - _NOTED_MEMBERS) > 0:
+            self.samples.notes.append(f"{more:,} more members lack some ids.")
+        return has_missing
+
+    def _assemble(self, wanted: slice, codes: Array, polarity: Array, n_scores: int) -> tuple[Array, Array]:
+        """Return labels[row, member], UNKNOWN where a member has no row, and scores[row, member, class]."""
+        labels = np.full((wanted.stop - wanted.start, len(self._members)), UNKNOWN, codes.dtype)
+        scores = np.full((*labels.shape, n_scores), np.nan, np.float32)
+        for source, rows, (values, *named) in self._spill.within(wanted):
+            if source.members is None:
+                members = named[0]
+                rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+                self._check_single(source, labels, rows, members, wanted.start)
+            elif source.classes is None:
+                labels[rows, source.members] = recode(values, codes)
+                continue
+            else:
+                members = source.members.start
+            if source.classes is None:
+                labels[rows, members] = recode(values[:, 0], codes)
+                continue
+            if not np.array_equal(source.classes, np.arange(n_scores)):
+                values, given = np.full((len(values), n_scores), np.nan, np.float32), values
+                values[:, source.classes] = given
+            scores[rows, members] = values
+            signs = np.reshape(polarity[members], (-1, 1))
+            labels[rows, members] = best_classes(values if signs.min() == 1 else values * signs)
+        return labels, scores
+
+    def _check_single(
+        self, source: _Source, labels: Array, rows: Array, members: Array, first_row: int
+    ) -> None:
+        """Refuse a long table that gives one member's output on one sample twice."""
+        cells = np.sort(rows.astype(np.int64) * labels.shape[1] + members)
+        twice = np.append(cells[1:][cells[1:] == cells[:-1]], cells[labels.ravel()[cells] != UNKNOWN])
+        for row, member in (divmod(cell, labels.shape[1]) for cell in twice[:1]):
+            raise InputError(
+                f"{source.path} has duplicate rows for {self.samples.name(first_row + row)} and "
+                f"member {list(self._members)[member]!r}."
+            )

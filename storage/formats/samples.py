@@ -1,0 +1,328 @@
+"""Lines up the rows of several files, by id or by position, and gathers their truth and groups."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from polyfuse.core.codes import MISSING, Array, code_dtype
+from polyfuse.core.errors import InputError, listing
+from polyfuse.core.reduction import slices
+from polyfuse.storage import limits
+from polyfuse.storage.formats.labels import Vocabulary, recode, sorted_names
+from polyfuse.storage.formats.roles import Roles, assign_roles, check_options
+from polyfuse.storage.formats.tables import Block, Table, open_table
+from polyfuse.storage.formats.text import (
+    ABSENT_WORDS,
+    Column,
+    are_integers,
+    column_of,
+    flags,
+    is_blank,
+    is_number,
+    strings,
+    values_of,
+)
+from polyfuse.storage.reading import Reading
+from polyfuse.storage.spill import Rows
+from polyfuse.storage.store import StoreWriter
+
+Extra = Literal["add", "skip", "refuse"]  # What becomes of an id that no earlier file has.
+
+_LOOKUP_BYTES = 2**26  # Every lookup hashes all ids anew, so one serves many blocks.
+_ID_ROWS = 2**17
+
+
+class _Shared:
+    """A column that any file may have, and on which all must agree."""
+
+    def __init__(self, what: str) -> None:
+        self.what, self.vocabulary = what, Vocabulary()
+        self.is_given = False
+        self._codes = np.empty(0, np.int32)
+
+    def first(self, n_rows: int) -> Array:
+        if n_rows > len(self._codes):
+            more = max(n_rows - len(self._codes), len(self._codes) // 2)
+            self._codes = np.append(self._codes, np.full(more, MISSING, np.int32))
+        return self._codes[:n_rows]
+
+    def update(self, rows: Rows, column: Column) -> tuple[int, str] | None:
+        """Take over the cells that are not empty. Return the first row that disagrees, and how."""
+        self.is_given = True
+        new = self.vocabulary.encode(column)
+        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        codes, filled = self.first(rows.max() + 1), new != MISSING
+        rows, new = rows[filled], new[filled]
+        unset = codes[rows] == MISSING
+        codes[rows[unset]] = new[unset]
+        for at in np.flatnonzero(codes[rows] != new)[:1]:
+            names = self.vocabulary.names
+            return rows[at], f"the {self.what} {names[new[at]]!r}, and elsewhere {names[codes[rows[at]]]!r}"
+        return None
+
+    def used(self, kept: Array) -> tuple[list[str], Array]:
+        """Return the names that these rows have, and the rows' codes into them."""
+        codes, names = self.first(len(kept))[kept], self.vocabulary.names
+        used = np.bincount(codes[codes >= 0], minlength=len(names)) > 0
+        absent = [at for at, name in enumerate(names) if name.lower() in ABSENT_WORDS]
+        if absent and sum(is_number(name) and name.lower() != "nan" for name in names) + len(absent) == len(
+            names
+        ):
+            used[absent] = False  # Among numbers, NA is no name.
+        places = np.where(used, np.cumsum(used) - 1, MISSING).astype(np.int32)
+        return [names[at] for at in np.flatnonzero(used)], recode(codes, places)
+
+
+class Samples:
+    """The samples that the files so far have named. The first file gives their order."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.n_rows = 0
+        self.notes: list[str] = []
+        self.truth, self._groups = _Shared("label"), _Shared("group")
+        self._reading = reading
+        self._first: Table | None = None
+        self._ids: Column = None
+        self._index: Column = None
+        self._options: set[str] = set()
+        self._by_position: Table | None = None
+        self._reordered: Table | None = None
+
+    def name(self, row: int) -> str:
+        return f"id {self._ids[row].as_py()!r}" if self._ids is not None else f"row {row + 1:,}"
+
+    def listing(self, rows: Array) -> str:
+        return listing(row + 1 if self._ids is None else self._ids[row].as_py() for row in rows[:6])
+
+    def join_truth(self) -> None:
+        if self._reading.truth is None:
+            return
+        table = open_table(self._reading.truth, self._reading)
+        roles = assign_roles(table, self._reading, is_truth=True)
+        if roles.label is None:
+            if len(roles.data) != 1:
+                raise InputError(
+                    f"{table} has the columns {listing(table.names)}. Name the truth with --label."
+                )
+            roles.label = roles.data[0]
+        for _ in self.join(table, roles, extra="skip"):
+            pass
+
+    def join(
+        self,
+        table: Table,
+        roles: Roles,
+        numbers: Sequence[int] = (),
+        labels: Sequence[int] = (),
+        *,
+        extra: Extra = "refuse",
+        partial: bool = False,
+        long: bool = False,
+    ) -> Iterator[tuple[Rows, Block]]:
+        """Yield each block of a table, with the samples that its rows belong to.
+
+        A `partial` table may lack samples or have nothing to say on one. A `long` one repeats its ids.
+        """
+        self.notes += roles.notes
+        self._options |= roles.options
+        shared = [
+            (at, to) for at, to in ((roles.label, self.truth), (roles.group, self._groups)) if at is not None
+        ]
+        key = [at for at in (roles.id, roles.index) if at is not None][:1]
+        gaps = partial and not key and not shared
+        blocks = table.blocks(key, numbers, [*labels, *(at for at, _ in shared)], keep_empty=gaps)
+        if long and self._first is None:
+            self._first, self._ids = table, column_of([])
+        if long and (roles.id is None or self._ids is None):
+            raise InputError(
+                f"{table} has a row per sample and member, so it and the truth need an 'id' column."
+            )
+        if roles.id is not None and self._ids is not None:
+            placed = self._by_id(table, blocks, extra, partial, long)
+        else:
+            placed = self._in_order(table, roles, _without_last_gap(blocks, self.n_rows) if gaps else blocks)
+        for rows, block in placed:
+            for column, (_, target) in zip(block.labels[len(labels) :], shared, strict=True):
+                if conflict := target.update(rows, column):
+                    raise InputError(
+                        f"{table} does not line up with {self._first}: at {self.name(conflict[0])} it has "
+                        f"{conflict[1]}. Files join by their 'id' column, or else by position."
+                    )
+            yield rows, block
+        if self._by_position and self._reordered:
+            raise InputError(
+                f"{self._by_position} has no ids, and {self._reordered} has its rows in another order than "
+                "other files, so they cannot be lined up. Give every file an 'id' column."
+            )
+
+    def _in_order(self, table: Table, roles: Roles, blocks: Iterable[Block]) -> Iterator[tuple[Rows, Block]]:
+        n_rows, keys = 0, []
+        for block in blocks:
+            rows = slice(n_rows, n_rows + len(block))
+            n_rows, keys = rows.stop, keys + block.text
+            limits.SAMPLES.check(n_rows, table)
+            if self._first is None or n_rows <= self.n_rows:
+                yield rows, block
+        if self._first is not None and n_rows != self.n_rows:
+            raise InputError(
+                f"{table} has {n_rows:,} rows of data, and {self._first} has {self.n_rows:,}. Files without "
+                "ids join by position: give them the same rows, or an 'id' column."
+            )
+        if not n_rows:
+            raise InputError(f"{table} has no rows of data.")
+        self._first, self.n_rows = self._first or table, n_rows
+        if roles.id is not None:
+            self._ids = _whole_ids(table, keys)
+            if not _are_distinct(self._ids):
+                counted = self._ids.value_counts()
+                self._refuse_repeats(table, counted.field(0), values_of(counted.field(1), np.int64))
+            return
+        self._by_position = table
+        if keys:
+            self._check_index(table, pa.concat_arrays(keys))
+
+    def _check_index(self, table: Table, index: Column) -> None:
+        if self._index is None:
+            self._index = index
+        elif not index.equals(self._index) and index.sort().equals(self._index.sort()):
+            raise InputError(
+                f"{table} has the row index of an earlier file, in another order. "
+                "Pass --id 0 to join by the index, or --ignore 0 to join by position."
+            )
+
+    def _by_id(
+        self, table: Table, blocks: Iterable[Block], extra: Extra, partial: bool, long: bool
+    ) -> Iterator[tuple[Rows, Block]]:
+        n_known, n_read, skipped = self.n_rows, 0, []
+        seen = np.zeros(n_known, np.int32)
+        for batch in _batched(blocks):
+            ids = _whole_ids(table, [block.text[0] for block in batch])
+            if ids.equals(self._ids[n_read : n_read + len(ids)]):
+                seen[n_read : n_read + len(ids)] += 1
+                for block in batch:
+                    yield slice(n_read, n_read := n_read + len(block)), block
+                continue
+            self._reordered, n_read = table, n_read + len(ids)
+            rows = self._locate(table, ids, extra)
+            counts = np.bincount(rows[rows >= 0], minlength=self.n_rows)
+            seen = np.append(seen, np.zeros(self.n_rows - len(seen), np.int32)) + counts
+            skipped.append(ids.take(column_of(np.flatnonzero(rows < 0))))
+            for block, part in zip(
+                batch, np.split(rows, np.cumsum([len(b) for b in batch])[:-1]), strict=True
+            ):
+                if (known := part >= 0).any():
+                    yield part[known], block if known.all() else block.take(known)
+        if not long:
+            self._refuse_repeats(table, self._ids, seen)
+        absent = np.flatnonzero(seen == 0)
+        if len(absent) and (not partial or len(absent) == n_known):
+            raise InputError(
+                f"{table} lacks {len(absent):,} of the ids in {self._first}: {self.listing(absent)}. "
+                f"Its own ids start with {listing(ids[:3].to_pylist()) if n_read else 'nothing'}."
+            )
+        if unused := sum(map(len, skipped)):
+            names = listing(pa.concat_arrays(skipped)[:6].to_pylist())
+            self.notes.append(f"{unused:,} ids of {table.path.name} are not in the data: {names}.")
+
+    def _locate(self, table: Table, ids: Column, extra: Extra) -> Array:
+        """Return each id's row, or -1 for one that is skipped."""
+        found = pc.index_in(ids, self._ids)
+        if not found.null_count or extra == "skip":
+            return values_of(found, np.int32, null=-1)
+        new = ids.filter(found.is_null()).dictionary_encode()
+        if extra == "refuse":
+            raise InputError(
+                f"{table} has ids that {self._first} lacks: {listing(new.dictionary[:6].to_pylist())}. "
+                "Ids are compared as text, and all files must be about the same samples."
+            )
+        rows = values_of(found, np.int32, null=-1)
+        rows[rows < 0] = self.n_rows + values_of(new.indices, np.int32)
+        self._ids = pa.concat_arrays([self._ids, new.dictionary])
+        self.n_rows = len(self._ids)
+        return rows
+
+    @staticmethod
+    def _refuse_repeats(table: Table, ids: Column, counts: Array) -> None:
+        if len(repeated := np.flatnonzero(counts > 1)):
+            raise InputError(
+                f"{table} has duplicate ids: {listing(ids[at].as_py() for at in repeated[:6])}. Each sample "
+                "needs an id of its own. If the column names subjects, pass it as --group."
+            )
+
+    def write(self, writer: StoreWriter, kept: Array, classes: Sequence[str] = ()) -> Array:
+        """Write the ids, truth and groups of the `kept` rows. Return the sorted classes, these included."""
+        assert self._first is not None
+        check_options(self._reading, self._options, self._first)
+        if self._ids is not None:
+            _write_ids(writer, self._ids if kept.all() else self._ids.take(column_of(np.flatnonzero(kept))))
+            if self._by_position:
+                self.notes.append(f"{self._by_position.path.name} has no ids, and was joined by position.")
+        names, truth = self.truth.used(kept)
+        ordered, places = sorted_names(list(dict.fromkeys([*names, *classes])))
+        writer.put("class", ordered, ["class"])
+        if names:
+            writer.put("truth", recode(truth, places.astype(code_dtype(len(ordered)))), ["sample"])
+            if len(unlabelled := np.flatnonzero(kept)[truth == MISSING]):
+                self.notes.append(f"{len(unlabelled):,} samples have no label: {self.listing(unlabelled)}.")
+        if self._groups.is_given:
+            names, groups = self._groups.used(kept)
+            if len(alone := np.flatnonzero(kept)[groups == MISSING]):
+                raise InputError(f"{len(alone):,} samples have no group: {self.listing(alone)}. Fill it in.")
+            ordered_groups, places = sorted_names(names)
+            writer.put("group_name", ordered_groups, ["group_name"])
+            writer.put("group", places[groups], ["sample"])
+        return ordered
+
+
+def _whole_ids(table: Table, parts: list[Column]) -> Column:
+    ids = pa.concat_arrays(parts)
+    if (blank := is_blank(ids)).any():
+        before = ids[max(blank.argmax() - 1, 0)].as_py()
+        raise InputError(f"{table}: {f'the row after id {before!r}' if before else 'a row'} has no id.")
+    return ids
+
+
+def _are_distinct(ids: Column) -> bool:
+    """Ids that rise, as most do, need no hash table."""
+    longer = np.diff(values_of(pc.binary_length(ids), np.int32))
+    rising = (longer > 0) | ((longer == 0) & flags(pc.less(ids[:-1], ids[1:])))
+    return bool(rising.all()) or len(ids.unique()) == len(ids)
+
+
+def _write_ids(writer: StoreWriter, ids: Column) -> None:
+    if are_integers(ids):
+        return writer.put("id", values_of(ids.cast(pa.int64()), np.int64), ["sample"])
+    for rows in slices(len(ids), _ID_ROWS):
+        writer.append("id", strings(ids[rows]), ["sample"])
+    return None
+
+
+def _batched(blocks: Iterable[Block]) -> Iterator[list[Block]]:
+    batch, size = [], 0
+    for block in blocks:
+        batch.append(block)
+        size += block.numbers.nbytes + sum(column.nbytes for column in (*block.text, *block.labels))
+        if size > _LOOKUP_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _without_last_gap(blocks: Iterable[Block], n_expected: int) -> Iterator[Block]:
+    """An empty row is a sample that nobody answered, unless only empty rows follow and none is expected."""
+    held: list[Block] = []
+    n_read = 0
+    for block in blocks:
+        filled = np.flatnonzero(~block.empty_rows())
+        cut = max(filled[-1] + 1 if len(filled) else 0, min(n_expected - n_read, len(block)))
+        n_read += len(block)
+        if cut:
+            yield from held
+            held = []
+            yield block if cut == len(block) else block.take(np.arange(len(block)) < cut)
+        if cut < len(block):
+            held.append(block.take(np.arange(len(block)) >= cut))
