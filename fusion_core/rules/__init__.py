@@ -1,1 +1,39 @@
-"""Fusion rules."""
+"""Fusion rules. What is listed here is offered by `evaluate` and the estimators, and tested as a rule."""
+
+from typing import get_args
+
+from polyfuse.core.rules.additive import LabelStacking, NaiveBayes
+from polyfuse.core.rules.bins import Bins, RankBins, SmoothedBins, SmoothedRankBins
+from polyfuse.core.rules.probabilities import GreedyWeights, Max, Mean, Median, ProbabilityStacking, Product
+from polyfuse.core.rules.ranks import Borda, HighestRank, ReciprocalRank
+from polyfuse.core.rules.rule import Need, Rule
+from polyfuse.core.rules.votes import BestMember, Vote, WeightedVote
+
+# Of equally accurate rules, the earlier one is recommended.
+RULES: dict[str, type[Rule]] = {
+    rule.name: rule
+    for rule in (
+        BestMember,
+        SmoothedBins,
+        SmoothedRankBins,
+        Mean,
+        Product,
+        WeightedVote,
+        Vote,
+        NaiveBayes,
+        GreedyWeights,
+        ProbabilityStacking,
+        LabelStacking,
+        Median,
+        Max,
+        Borda,
+        ReciprocalRank,
+        HighestRank,
+        Bins,
+        RankBins,
+    )
+}
+
+
+def satisfies(offered: Need, needed: Need) -> bool:
+    return get_args(Need).index(offered) >= get_args(Need).index(needed)

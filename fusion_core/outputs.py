@@ -1,0 +1,101 @@
+"""What members say about a block of samples: labels, and perhaps rankings and scores."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
+from polyfuse.core.compiled import kernel
+
+
+@dataclass(frozen=True)
+class Outputs:
+    labels: Array  # [sample, member]
+    ranking: Array | None = None  # [sample, member, place]: the leading classes, best first.
+    scores: Array | None = None  # [sample, member, class]: higher is better, NaN is missing.
+
+    @classmethod
+    def from_scores(cls, scores: Array, depth: int, labels: Array | None = None) -> "Outputs":
+        """Rank the scores. A member that gave only a label counts as sure of it."""
+        scores = np.array(scores, np.float32)
+        if labels is not None:
+            _score_bare_labels(labels, scores)
+        ranking = np.empty((*scores.shape[:2], depth), code_dtype(scores.shape[2]))
+        _rank(scores, ranking)
+        return cls(np.ascontiguousarray(ranking[:, :, 0]) if labels is None else labels, ranking, scores)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def rows(self, chosen: Array) -> "Outputs":
+        return self._take(chosen, axis=0)
+
+    def members(self, chosen: Array) -> "Outputs":
+        return self._take(chosen, axis=1)
+
+    def without(self, member: int) -> "Outputs":
+        """Return a copy in which one member is missing everywhere."""
+        copy = self.members(np.arange(self.labels.shape[1]))
+        for array, missing in ((copy.labels, MISSING), (copy.ranking, MISSING), (copy.scores, np.nan)):
+            if array is not None:
+                array[:, member] = missing
+        return copy
+
+    @property
+    def known_scores(self) -> Array:
+        if self.scores is None:
+            raise ValueError("These outputs have no scores.")
+        return self.scores
+
+    @cached_property
+    def complete(self) -> bool:
+        """Whether every score is there."""
+        return not np.isnan(self.known_scores.sum())
+
+    @cached_property
+    def silent(self) -> Array:
+        """Which samples no member answered."""
+        silent: Array = (self.labels[:, 0] == MISSING).copy()
+        silent[silent] = (self.labels[silent] == MISSING).all(1)
+        return silent
+
+    def _take(self, chosen: Array, axis: int) -> "Outputs":
+        optional = (
+            None if array is None else array.take(chosen, axis) for array in (self.ranking, self.scores)
+        )
+        return Outputs(self.labels.take(chosen, axis), *optional)
+
+
+@kernel
+def _score_bare_labels(labels: Array, scores: Array) -> None:
+    for sample in range(labels.shape[0]):
+        for member in range(labels.shape[1]):
+            label, row = labels[sample, member], scores[sample, member]
+            if 0 <= label < len(row) and np.isnan(row[label]):
+                for other in range(len(row)):
+                    row[other] = other == label
+
+
+@kernel
+def _rank(scores: Array, ranking: Array) -> None:
+    """Ties go to the first class, as in a model's own `predict`. Classes tied for last get no place."""
+    n_classes, depth = scores.shape[2], ranking.shape[2]
+    for sample in range(scores.shape[0]):
+        for member in range(scores.shape[1]):
+            row, places = scores[sample, member], ranking[sample, member]
+            lowest, n_lowest = np.inf, 0
+            for score in row:
+                n_lowest = 1 if score < lowest else n_lowest + (score == lowest)
+                lowest = score if score < lowest else lowest
+            previous, ceiling = -1, np.inf
+            for place in range(depth):
+                best, top = -1, -np.inf
+                for label in range(n_classes):
+                    score = row[label]
+                    if score > top and (score < ceiling or (score == ceiling and label > previous)):
+                        best, top = label, score
+                if best < 0 or (top == lowest and n_lowest > 1):
+                    places[place] = REJECTED if n_lowest else MISSING
+                else:
+                    places[place], previous, ceiling = best, best, top

@@ -1,0 +1,118 @@
+"""The paper's counter-table rules, and their smoothed forms."""
+
+import numpy as np
+
+from polyfuse.core.codes import MISSING, Array, code_dtype
+from polyfuse.core.members.family import Training
+from polyfuse.core.outputs import Outputs
+from polyfuse.core.reduction import State
+from polyfuse.core.rules import counter_table as tables
+from polyfuse.core.rules.cell_index import EXACT_CELLS, index_cells
+from polyfuse.core.rules.rule import Rule
+from polyfuse.core.rules.smoothing import smooth, tune_decay
+from polyfuse.core.sampling import merge_samples, sample_rows
+
+_COUNTER_BYTES = 48  # Per cell, beside its key.
+_SMOOTHED_BYTES = 2**27
+_TUNING_ROWS = 1024
+
+
+class Bins(Rule):
+    name = "bins"
+    summary = "The paper's class-based counter table. It rejects on an empty cell or a tie."
+    tabular = True
+    divisible = True
+
+    @property
+    def _width(self) -> int:
+        return self.setting.n_members * (1 if self.needs == "labels" else self.setting.rank_edges[-1])
+
+    @property
+    def _dtype(self) -> np.dtype[np.generic]:
+        return code_dtype(self.setting.n_labels + 1)  # One more, for a label that training never met.
+
+    @property
+    def _cell_bytes(self) -> int:
+        return self._width * self._dtype.itemsize + _COUNTER_BYTES
+
+    def keys(self, outputs: Outputs) -> Array:
+        """Return each sample's cell. By rank, that is the set of classes in each interval of places."""
+        if self.needs == "labels" or outputs.ranking is None:
+            return tables.as_keys(outputs.labels, self._dtype)
+        edges = self.setting.rank_edges
+        places = outputs.ranking[:, :, : edges[-1]]
+        if len(edges) < edges[-1]:
+            places = np.concatenate([np.sort(part) for part in np.split(places, edges[:-1], axis=2)], axis=2)
+        return tables.as_keys(places.reshape(len(outputs), self._width), self._dtype)
+
+    def state_bytes(self, n_rows: int) -> int:
+        possible = (self.setting.n_labels - MISSING) ** min(self._width, 64) * self.setting.n_classes
+        return int(min(n_rows, possible) * self._cell_bytes // self.setting.partition[1])
+
+    def count(self, outputs: Outputs, training: Training) -> State:
+        keys = self.keys(outputs)
+        part, n_parts = self.setting.partition
+        if n_parts > 1:
+            own = tables.key_hashes(keys) * np.uint64(n_parts) >> np.uint64(32) == part
+            keys, training = keys[own], training.take(own)
+        return tables.count_table(keys, training)
+
+    def merge(self, left: State, right: State) -> State:
+        return tables.merge_tables(left, right)
+
+    def finish(self, state: State) -> State:
+        return tables.index_table(state)
+
+    def score(self, state: State, outputs: Outputs) -> Array:
+        return tables.look_up(state, self.keys(outputs), self.setting.n_classes)
+
+
+class RankBins(Bins):
+    name = "rank-bins"
+    summary = "The paper's rank-based counter table: by default a member's first class, second, and the rest."
+    needs = "ranks"
+
+
+class SmoothedBins(Bins):
+    name = "smoothed-bins"
+    summary = "Adds up the counters of nearby cells, weighing each less the more members differ."
+    divisible = False
+
+    @property
+    def _most_cells(self) -> int:
+        return max(EXACT_CELLS, _SMOOTHED_BYTES // self._cell_bytes)
+
+    def state_bytes(self, n_rows: int) -> int:
+        return super().state_bytes(min(n_rows, self._most_cells))
+
+    def count(self, outputs: Outputs, training: Training) -> State:
+        keys = self.keys(outputs)
+        return self._thin(tables.count_table(keys, training)) | sample_rows(keys, training, _TUNING_ROWS)
+
+    def merge(self, left: State, right: State) -> State:
+        return self._thin(super().merge(left, right)) | merge_samples(left, right, _TUNING_ROWS)
+
+    def finish(self, state: State) -> State:
+        index, decay = index_cells(state), self.setting.decay
+        if decay is None:
+            decay = tune_decay(index, state, self.setting.n_classes, self._width)
+        return {**index, "decay": np.array([decay])}
+
+    def score(self, state: State, outputs: Outputs) -> Array:
+        distinct, numbers = tables.distinct_keys(self.keys(outputs))
+        return smooth(state, distinct, self.setting.n_classes, state["decay"])[:, :, 0].take(numbers, axis=0)
+
+    def _thin(self, table: State) -> State:
+        """Bound the table's memory by dropping cells at random, fuller ones last."""
+        if len(table["keys"]) <= self._most_cells:
+            return table
+        priority = tables.key_hashes(table["keys"]) / np.bincount(table["cell"], table["count"])
+        return tables.take_cells(
+            table, np.flatnonzero(priority < np.partition(priority, self._most_cells)[self._most_cells])
+        )
+
+
+class SmoothedRankBins(SmoothedBins):
+    name = "smoothed-rank-bins"
+    summary = "The smoothed table over ranks: each place that differs counts."
+    needs = "ranks"

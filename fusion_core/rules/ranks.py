@@ -1,0 +1,34 @@
+"""Rules over each member's full ranking of the classes. They fit nothing."""
+
+from polyfuse.core.codes import Array
+from polyfuse.core.outputs import Outputs
+from polyfuse.core.ranking import borda, highest_rank, reciprocal_rank
+from polyfuse.core.reduction import State
+from polyfuse.core.rules.rule import Rule
+
+
+class Borda(Rule):
+    name = "borda"
+    summary = "The sum of the members' rank points."
+    needs = "scores"
+
+    def score(self, state: State, outputs: Outputs) -> Array:
+        return borda(outputs.known_scores)
+
+
+class HighestRank(Rule):
+    name = "highest-rank"
+    summary = "The best rank that any member gives."
+    needs = "scores"
+
+    def score(self, state: State, outputs: Outputs) -> Array:
+        return highest_rank(outputs.known_scores)
+
+
+class ReciprocalRank(Rule):
+    name = "reciprocal-rank"
+    summary = "The sum of the reciprocal ranks."
+    needs = "scores"
+
+    def score(self, state: State, outputs: Outputs) -> Array:
+        return reciprocal_rank(outputs.known_scores)

@@ -1,0 +1,116 @@
+"""What a fusion rule is: a reduction over training rows whose state then scores the classes."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from polyfuse.core.codes import MISSING, REJECTED, Array
+from polyfuse.core.compiled import kernel
+from polyfuse.core.members.family import Training
+from polyfuse.core.outputs import Outputs
+from polyfuse.core.reduction import State, add_states
+
+Need = Literal["labels", "ranks", "scores", "probabilities"]  # Each also provides those before it.
+
+LARGEST_MARGIN = 100.0
+_LARGEST_MODEL = 2**24  # Parameters of a rule that pairs each member's output with each class.
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The problem's shape, and the options that rules take."""
+
+    n_classes: int
+    n_labels: int  # The classes, and the labels that only members use.
+    n_members: int
+    rank_edges: tuple[int, ...] = (1, 2)
+    decay: float | None = None  # Of the smoothed tables. None tunes it.
+    partition: tuple[int, int] = (0, 1)  # This table holds one part, of so many, of the cells.
+
+
+class Decisions(NamedTuple):
+    labels: Array  # A class; REJECTED on a tie; MISSING with no evidence at all.
+    margins: Array  # Log of the best score over the second best.
+    support: Array  # The sum of the scores. For a table: the training samples behind the decision.
+
+
+@dataclass(frozen=True)
+class Rule:
+    setting: Setting
+
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    needs: ClassVar[Need] = "labels"
+    costly: ClassVar[bool] = False  # Too slow to refit for every replicate.
+    tabular: ClassVar[bool] = False  # Its scores count training samples.
+    divisible: ClassVar[bool] = False  # It honours `Setting.partition`.
+
+    def obstacle(self) -> str | None:
+        """Return why the rule cannot take a problem of this shape, if it cannot."""
+        return None
+
+    def state_bytes(self, n_rows: int) -> int:
+        """Return about how large the state grows with so many training rows."""
+        return 16 * self.setting.n_members * self.setting.n_classes
+
+    def count(self, outputs: Outputs, training: Training) -> State:
+        return {}
+
+    def merge(self, left: State, right: State) -> State:
+        return add_states(left, right)
+
+    def finish(self, state: State) -> State:
+        return state
+
+    def score(self, state: State, outputs: Outputs) -> Array:
+        """Return non-negative scores[sample, class]. Only their ratios within a sample matter."""
+        raise NotImplementedError
+
+    def fit(self, outputs: Outputs, training: Training) -> State:
+        return self.finish(self.count(outputs, training))
+
+    def decide(self, state: State, outputs: Outputs) -> Decisions:
+        decisions = Decisions(*_decide(np.asarray(self.score(state, outputs), np.float64)))
+        for array, value in zip(decisions, (MISSING, 0, 0), strict=True):
+            array[outputs.silent] = value
+        return decisions
+
+
+class PairwiseRule(Rule):
+    """A rule with a parameter for each member, output and class."""
+
+    def obstacle(self) -> str | None:
+        if (size := self._n_parameters()) > _LARGEST_MODEL:
+            return f"it would have {size:,} parameters, and the limit is {_LARGEST_MODEL:,}"
+        return None
+
+    def state_bytes(self, n_rows: int) -> int:
+        return 8 * self._n_parameters()
+
+    def _n_parameters(self) -> int:
+        return self.setting.n_members * (self.setting.n_labels - MISSING) * self.setting.n_classes
+
+
+def exponentiate(log_scores: Array) -> Array:
+    """Turn log scores into scores whose best is 1."""
+    scores: Array = np.exp(log_scores - log_scores.max(1, keepdims=True))
+    return scores
+
+
+@kernel
+def _decide(scores: Array) -> tuple[Array, Array, Array]:
+    labels = np.empty(len(scores), np.int32)
+    margins, support = np.empty(len(scores), np.float32), np.empty(len(scores), np.float32)
+    for sample in range(len(scores)):
+        best, top, second, total = MISSING, 0.0, 0.0, 0.0
+        for label in range(scores.shape[1]):
+            score = scores[sample, label]
+            total += score
+            second = max(second, min(score, top))
+            best, top = (label, score) if score > top else (best, top)
+        tied = second >= top * (1 - 1e-12)  # Equal sums may differ by rounding.
+        labels[sample] = REJECTED if tied and top > 0 else best
+        margins[sample] = 0.0 if tied else min(np.log(top / second), LARGEST_MARGIN)
+        support[sample] = total
+    return labels, margins, support
