@@ -1,1 +1,1 @@
-"""From images to feature vectors."""
+"""Grey images in, feature vectors out. Everything here but `directions` and `extraction` needs OpenCV."""

@@ -110,8 +110,8 @@ class Packed(NamedTuple):
     size: int
 
 
-IRIS_CODE = AngleMap((16, 256), levels=4, reach=(0, 12), slack=(0, 1), wraps=True)
-LINE_ORIENTATION = AngleMap((64, 64), levels=6, reach=(5, 5), slack=(1, 1), stride=2)
+IRIS_CODE = AngleMap((16, 256), levels=4, reach=(0, 16), slack=(0, 2), wraps=True)
+LINE_ORIENTATION = AngleMap((64, 64), levels=6, reach=(7, 7), slack=(2, 2), stride=2)
 DISTANCES = {"iris-code": IRIS_CODE, "line-orientation": LINE_ORIENTATION}
 
 
