@@ -1,14 +1,20 @@
 """Turns users' labels, of any type, into codes."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
+from polyfuse.core.compiled import kernel
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.reduction import slices
 
-_DENSE = 2**16  # Whole numbers in a range this narrow are looked up in a table instead of being sorted.
+_PART = 2**17
+_MOST_HASHED = 2**15
+_MOST_OTHERS = 30_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,11 @@ def encode(outputs: Any, truth: Any, *, reject_label: Any = None) -> Encoded:
     codes, names = factorize(as_outputs(outputs, len(truth)))
     known = {*classes.tolist(), reject_label}
     others = names[np.array([name not in known for name in names.tolist()], bool)]
+    if len(others) > _MOST_OTHERS:
+        raise InputError(
+            f"The outputs hold {len(others):,} labels that the truth never has, such as {listing(others, 3)}, "
+            f"and the limit is {_MOST_OTHERS:,}. Are they scores? Give each member's label."
+        )
     labels = _recode(codes, names, [*classes.tolist(), *others.tolist()], reject_label)
     return Encoded(labels, truth, classes, others)
 
@@ -56,46 +67,139 @@ def as_outputs(outputs: Any, n_samples: int | None = None) -> Array:
 
 
 def factorize(values: Array) -> tuple[Array, Array]:
-    """Return codes, and the sorted labels that they stand for. The codes may be `values` itself.
+    """Return codes, and the sorted labels that they stand for. The codes may share memory with `values`.
 
     >>> [part.tolist() for part in factorize(np.array([1, -1, np.nan, 1]))]
     [[1, 0, -2, 1], [-1.0, 1.0]]
     """
-    if values.dtype.kind in "biuf" and values.size:
-        low, high = np.fmin.reduce(values, axis=None).item(), np.fmax.reduce(values, axis=None).item()
-        if (
-            high - low < _DENSE
-            and max(-low, high) < 2**24
-            and (found := _factorize_dense(values, int(low), int(high)))
-        ):
-            return found
-    flat = values.ravel().tolist()
+    if (
+        values.ndim > 1 and not values.flags.c_contiguous and values.flags.f_contiguous
+    ):  # As from a DataFrame.
+        codes, names = factorize(values.T)
+        return np.ascontiguousarray(codes.T), names
+    flat = values.ravel()
+    codes, names = _factorize_small(flat) or _factorize_bytes(flat) or _factorize_objects(flat)
+    return codes.reshape(values.shape), names
+
+
+def _factorize_small(values: Array) -> tuple[Array, Array] | None:
+    """Whole numbers of 16 bits, the usual case, take one vectorised pass over the input."""
+    if values.dtype.char not in "?bBhHiIlLqQfd" or not values.dtype.isnative or not len(values):
+        return None
+    for dtype in (np.int8, np.int16):
+        narrow, gap = np.empty(len(values), dtype), np.iinfo(dtype).min
+        if _narrow(values, narrow, gap):
+            break
+    else:
+        return None
+    low, high = int(narrow.min()), int(narrow.max())
+    present = np.zeros(2**16, bool)  # Negative numbers wrap around.
+    for part in slices(len(narrow), _PART):
+        _mark(narrow[part], present)
+        if part.start == 0 and present[np.arange(low, high + 1)].all():
+            break
+    names = low + np.flatnonzero(present[np.arange(low, high + 1)])
+    names = names[names != gap]
+    if low != 0 or len(names) != high + 1:
+        table = np.full(2**16, MISSING, code_dtype(len(names)))
+        table[names] = np.arange(len(names))
+        narrow = _looked_up(table, narrow)
+    return narrow, names.astype(values.dtype)
+
+
+def _factorize_bytes(values: Array) -> tuple[Array, Array] | None:
+    """Fixed-width text is told apart by its bytes, without making a Python string of each."""
+    if values.dtype.kind != "U" or not values.nbytes:
+        return None
+    codes, firsts = np.empty(len(values), np.int32), np.full(2 * _MOST_HASHED, -1)
+    if not _hash_rows(values.view(np.uint32).reshape(len(values), -1), codes, firsts):
+        return None
+    slots = np.flatnonzero(firsts >= 0)
+    slots = slots[np.argsort(values[firsts[slots]])]
+    table = np.zeros(len(firsts), code_dtype(len(slots)))
+    table[slots] = np.arange(len(slots))
+    return _looked_up(table, codes), values[firsts[slots]]
+
+
+def _factorize_objects(values: Array) -> tuple[Array, Array]:
+    seen: defaultdict[Any, int] = defaultdict(count().__next__)
     try:
-        distinct = dict.fromkeys(flat, MISSING)
+        codes = np.fromiter(map(seen.__getitem__, values.tolist()), np.int32, len(values))
+        present = sorted((label for label in seen if not _is_missing(label)), key=_numbers_first)
     except TypeError as error:
         raise InputError(f"A label must be one number or one string ({error}).") from None
-    present = sorted((label for label in distinct if not _is_missing(label)), key=_numbers_first)
-    distinct.update(zip(present, range(len(present)), strict=True))
-    codes = np.fromiter(map(distinct.__getitem__, flat), code_dtype(len(present)), len(flat))
-    return codes.reshape(values.shape), np.fromiter(present, values.dtype, len(present))
+    table = np.full(len(seen), MISSING, code_dtype(len(present)))
+    table[[seen[label] for label in present]] = np.arange(len(present))
+    return table[codes], np.fromiter(present, values.dtype, len(present))
 
 
-def _factorize_dense(values: Array, low: int, high: int) -> tuple[Array, Array] | None:
-    gaps = np.isnan(values) if values.dtype.kind == "f" else np.False_
-    whole = np.where(gaps, low, values) if gaps.any() else values
-    offsets = whole.astype(np.intp) - low
-    if values.dtype.kind == "f" and (offsets + low != whole).any():
-        return None
-    present = np.bincount(offsets.ravel(), minlength=high - low + 1) > 0
-    codes = (np.cumsum(present) - 1).astype(code_dtype(int(present.sum())))[offsets]
-    codes[gaps] = MISSING
-    return codes, (np.flatnonzero(present) + low).astype(values.dtype)
+def _looked_up(table: Array, codes: Array) -> Array:
+    """Return table[codes], without NumPy's copy of the codes at 8 bytes each."""
+    found = np.empty(codes.shape, table.dtype)
+    _look_up(table, codes.ravel(), found.ravel())
+    return found
+
+
+@kernel
+def _look_up(table: Array, codes: Array, found: Array) -> None:
+    for at in range(len(codes)):
+        found[at] = table[codes[at]]
+
+
+@kernel
+def _narrow(values: Array, narrow: Array, gap: int) -> bool:
+    """Copy into a smaller type, with `gap` for NaN. Return whether that lost nothing."""
+    for first in range(0, len(values), _PART):
+        source, target, fits = values[first : first + _PART], narrow[first : first + _PART], True
+        for at in range(len(source)):
+            value = source[at]
+            inside = (value > gap) & (value < -gap)
+            small = np.int32(value) if inside else np.int32(gap)
+            target[at] = small
+            fits &= (inside & (small == value)) | (value != value)
+        if not fits:
+            return False
+    return True
+
+
+@kernel
+def _mark(values: Array, present: Array) -> None:
+    for at in range(len(values)):
+        present[np.uint16(values[at])] = True
+
+
+@kernel
+def _hash_rows(rows: Array, slots: Array, firsts: Array) -> bool:
+    """Give equal rows the same slot, and note each slot's first row. Return False if there are too many."""
+    n_distinct = 0
+    for at in range(len(rows)):
+        mixed = np.uint64(0)
+        for letter in range(rows.shape[1]):
+            mixed = mixed * np.uint64(1_000_003) + rows[at, letter]
+        slot = np.int64(mixed * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32))
+        while True:
+            slot = (slot + 1) & (len(firsts) - 1)
+            if firsts[slot] < 0:
+                firsts[slot] = at
+                n_distinct += 1
+            first, differs = firsts[slot], False
+            for letter in range(rows.shape[1]):
+                differs |= rows[at, letter] != rows[first, letter]
+            if not differs:
+                break
+        slots[at] = slot
+        if n_distinct > _MOST_HASHED:
+            return False
+    return True
 
 
 def _as_array(values: Any) -> Array:
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError("Every row of labels must have the same length.") from None
     # NumPy would spell a list's NaN as the label "nan", and its 1 as "1".
     return np.array(values, object) if array.dtype.kind in "US" and array is not values else array
 
@@ -116,4 +220,4 @@ def _recode(codes: Array, names: Array, vocabulary: list[Any], reject_label: Any
         )
     table = np.array([*map(code_of.get, names.tolist()), MISSING, REJECTED], code_dtype(len(vocabulary)))
     unchanged = table.dtype == codes.dtype and (table[:-2] == np.arange(len(names))).all()
-    return codes if unchanged else table[codes]
+    return codes if unchanged else _looked_up(table, codes)

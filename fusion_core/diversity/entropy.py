@@ -1,0 +1,288 @@
+"""Sums of n log n over the tables of every pair of members in one class.
+
+The sums are fixed-point integers, so they add exactly: no order, tiling or way of counting changes a bit of
+a result, a constant member shares exactly nothing, and a clone exactly everything.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.compiled import kernel
+
+# What is summed for a pair, over the samples where both members answered.
+SAMPLES = 0  # How many there are.
+TOTAL = 1  # n log n of that number.
+MARGINS = 2  # n log n over both members' margins.
+CELLS = 3  # n log n over the table's cells.
+CHANCE = 4  # What CELLS is expected to be if the members are shuffled.
+N_SUMS = 5
+
+_TABULATED = 2**16
+_MEMO = 2**15
+_SMALL = 64  # Equal margins below this are handled once.
+_SERIES_FROM = 8.0  # An expected count from which three moments are within 0.002 of the exact sum.
+
+
+class Logarithms(NamedTuple):
+    scale: float  # One nat, in fixed point.
+    table: Array  # n log n of small n.
+    memo: Array  # Rows of (total, margin, margin, expected n log n). It has no rows if chance is not wanted.
+
+
+def fixed_point_scale(n_rows: int) -> float:
+    """Return the finest scale at which no sum over so many rows overflows."""
+    return float(2 ** (60 - math.ceil(math.log2(n_rows * math.log(n_rows + 1) + 2))))
+
+
+def logarithms(scale: float, largest: int, *, chance: bool) -> Logarithms:
+    table = np.empty(min(largest + 1, _TABULATED), np.int64)
+    _tabulate(table, scale)
+    return Logarithms(scale, table, np.zeros((_MEMO if chance else 0, 4), np.int64))
+
+
+@kernel
+def _tabulate(table: Array, scale: float) -> None:
+    for count in range(len(table)):
+        table[count] = _fixed(count, scale)
+
+
+@kernel
+def _fixed(count: float, scale: float) -> int:
+    return int(count * math.log(max(count, 1)) * scale + 0.5)
+
+
+@kernel
+def _nlogn(count: int, table: Array, scale: float) -> int:
+    return table[np.uint64(count)] if count < _TABULATED else _fixed(count, scale)  # type: ignore[no-any-return]
+
+
+@kernel
+def _expected_cell(total: int, low: int, high: int, table: Array, scale: float) -> int:
+    """Return the mean n log n of a cell whose margins are `low` <= `high`. The cell is hypergeometric."""
+    if high == total:
+        return _nlogn(low, table, scale)
+    mean = low / total * high
+    if mean >= _SERIES_FROM:
+        spread = (1 - low / total) * (total - high) / (total - 1)  # The variance over the mean.
+        skew = (1 - 2 * low / total) * (total - 2 * high) / (total - 2)  # The third moment over the variance.
+        excess = spread / 2 + spread * (spread / 4 - skew / 6) / mean
+        return int((mean * math.log(mean) + excess) * scale + 0.5)
+    # Chances relative to the least possible count's; with so small a mean they cannot overflow.
+    count = max(low + high - total, 0)
+    weight = weights = 1.0
+    weighted = float(table[count])
+    while count < low and weight > 1e-9 * weights:
+        weight *= float(low - count) * (high - count) / (float(count + 1) * (total - low - high + count + 1))
+        count += 1
+        weights += weight
+        weighted += weight * table[count]
+    return int(weighted / weights + 0.5)
+
+
+@kernel
+def _expected_cells(
+    total: int, margin: int, others: Array, start: int, stop: int, scale: float, table: Array, memo: Array
+) -> int:
+    """Sum `_expected_cell` between one margin and the (margin, repeats) rows others[start:stop]."""
+    expected = 0
+    for at in range(np.uint64(start), np.uint64(stop)):
+        low, high = min(margin, others[at, 0]), max(margin, others[at, 0])
+        slot = np.uint64(total * 7919 + high * 181 + low) % np.uint64(_MEMO)
+        if memo[slot, 0] != total or memo[slot, 1] != low or memo[slot, 2] != high:
+            memo[slot, 0], memo[slot, 1], memo[slot, 2] = total, low, high
+            memo[slot, 3] = _expected_cell(total, low, high, table, scale)
+        expected += others[at, 1] * memo[slot, 3]
+    return expected
+
+
+@kernel
+def _note_margin(margin: int, margins: Array, start: int, stop: int, places: Array) -> int:
+    """Add to the (margin, repeats) rows margins[start:stop], and return their new end."""
+    if margin < 2:  # Its cells hold 0 or 1 whatever the shuffle.
+        return stop
+    if margin < _SMALL:
+        place = places[margin]
+        if start <= place < stop and margins[place, 0] == margin:
+            margins[place, 1] += 1
+            return stop
+        places[margin] = stop
+    margins[stop, 0], margins[stop, 1] = margin, 1
+    return stop + 1
+
+
+@kernel
+def add_cells(
+    first: Array, sizes: Array, missing: Array,
+    entries: Array, begin: Array, end: Array, holders: Array, start: Array, owner: Array,
+    counted: Array, split: int, scale: float, table: Array, memo: Array, sums: Array,
+) -> None:  # fmt: skip
+    """Add one class to sums[left, right, N_SUMS]. Cells come from `counted` if it has rows, else from lists.
+
+    A left member's table against all right members is made one row at a time and never held whole.
+    """
+    n_members, n_rare = len(missing), np.int64(first[-1])
+    gaps, widest = False, 0
+    for member in range(n_members):
+        gaps |= sizes[missing[member]] > 0
+        widest = max(widest, first[member + 1] - first[member] + 1)
+    cells = np.zeros(len(sizes), np.uint32)
+    rest = np.zeros(len(sizes), np.uint32)  # Each column's samples that no row has claimed yet.
+    spent = np.zeros(n_members, np.int64)
+    joint = np.zeros(n_members, np.int64)
+    # The cells in a missing column, by row and right member; and those in the missing row.
+    lost = np.zeros((n_members, widest if gaps else 0), np.int64)
+    lost_row = np.zeros(len(sizes), np.uint32)
+    margins = np.zeros((2 * widest, 2), np.int64)
+    places = np.zeros(_SMALL, np.int64)
+    for left in range(len(sums)):
+        nearest = max(left, split)
+        rights = range(np.uint64(nearest), np.uint64(n_members))
+        columns = range(np.uint64(first[nearest]), np.uint64(len(sizes)))
+        for column in columns:
+            rest[column], lost_row[column] = sizes[column], 0
+        for row in range(np.int64(first[left]), np.int64(first[left + 1])):
+            size = np.int64(sizes[row])
+            if gaps:
+                for right in rights:
+                    lost[right, row - first[left]] = rest[missing[right]]
+                if row == missing[left]:
+                    for column in columns:
+                        lost_row[column] = rest[column]
+            visited = 0
+            if len(counted):
+                visited = n_rare if size else 0
+                for column in range(np.uint64(first[nearest]), np.uint64(visited)):
+                    cells[column] = counted[row, column]
+            else:
+                for held in range(start[row], start[row + 1]):
+                    sample = holders[held]
+                    visited += end[sample] - begin[sample]
+                    for at in range(begin[sample], end[sample]):
+                        cells[entries[at]] += 1
+            if 2 * visited > n_rare - first[nearest]:
+                for right in rights:
+                    information = claimed = 0
+                    for column in range(first[right], first[right + np.uint64(1)]):
+                        count = np.int64(cells[column])
+                        cells[column] = 0
+                        rest[column] -= count
+                        claimed += count
+                        information += _nlogn(count, table, scale)
+                    joint[right] += information
+                    spent[right] = claimed
+            elif visited:  # Few cells are occupied: visit those again. A second visit finds 0.
+                for held in range(start[row], start[row + 1]):
+                    sample = holders[held]
+                    for at in range(begin[sample], end[sample]):
+                        column = entries[at]
+                        count = np.int64(cells[column])
+                        cells[column] = 0
+                        rest[column] -= count
+                        spent[owner[column]] += count
+                        joint[owner[column]] += _nlogn(count, table, scale)
+            if not split and not len(counted):
+                for held in range(start[row], start[row + 1]):
+                    begin[holders[held]] += 1  # Later members do not pair with this one again.
+            for right in rights:
+                count = size - spent[right]
+                spent[right] = 0
+                rest[np.uint64(n_rare) + right] -= count
+                joint[right] += _nlogn(count, table, scale)
+            if gaps:
+                for right in rights:
+                    lost[right, row - first[left]] -= rest[missing[right]]
+                if row == missing[left]:
+                    for column in columns:
+                        lost_row[column] -= rest[column]
+        # What is left of each column is the usual label's row.
+        if missing[left] == n_rare + left:
+            for column in columns:
+                lost_row[column] = rest[column]
+        for right in range(nearest, n_members):
+            information = joint[right] + _nlogn(np.int64(rest[n_rare + right]), table, scale)
+            for column in range(first[right], first[right + 1]):
+                information += _nlogn(np.int64(rest[column]), table, scale)
+            joint[right] = 0
+            sums[left, right - split, CELLS] += information
+            if sizes[missing[left]] or sizes[missing[right]]:
+                lost[right, first[left + 1] - first[left]] = rest[missing[right]]
+                _add_gapped_pair(
+                    first, sizes, missing, left, right, lost, lost_row, margins, places,
+                    split, scale, table, memo, sums,
+                )  # fmt: skip
+
+
+@kernel
+def _add_gapped_pair(
+    first: Array, sizes: Array, missing: Array, left: int, right: int, lost: Array, lost_row: Array,
+    margins: Array, places: Array, split: int, scale: float, table: Array, memo: Array, sums: Array,
+) -> None:  # fmt: skip
+    """Take the missing row and column out of a pair's cells, and add the margins of what remains."""
+    total = dropped = information = middle = stop = 0
+    for side in range(2):
+        member, middle, total = right if side else left, stop, 0
+        n_labels = np.int64(first[member + 1] - first[member])
+        for label in range(n_labels + 1):
+            column = first[member] + label if label < n_labels else first[-1] + member
+            gone = np.int64(lost_row[column]) if side else lost[right, label]
+            if side or column != missing[member]:
+                dropped += _nlogn(gone, table, scale)
+            if column != missing[member]:
+                margin = sizes[column] - gone
+                total += margin
+                information += _nlogn(margin, table, scale)
+                if len(memo):
+                    stop = _note_margin(margin, margins, middle, stop, places)
+    expected = 0
+    for at in range(middle):
+        expected += margins[at, 1] * _expected_cells(
+            total, margins[at, 0], margins, middle, stop, scale, table, memo
+        )
+    sums[left, right - split, SAMPLES] += total
+    sums[left, right - split, TOTAL] += _nlogn(total, table, scale)
+    sums[left, right - split, MARGINS] += information
+    sums[left, right - split, CELLS] -= dropped
+    sums[left, right - split, CHANCE] += expected
+
+
+@kernel
+def add_margins(
+    first: Array, sizes: Array, missing: Array, total: int, split: int, scale: float, table: Array, memo: Array, sums: Array,
+) -> None:  # fmt: skip
+    """Add all but CELLS for the pairs that miss nothing: there a member's margins are the same in every pair."""
+    n_members = len(missing)
+    own = np.zeros(n_members, np.int64)
+    margins = np.zeros((len(sizes), 2), np.int64)
+    bounds = np.zeros(n_members + 1, np.int64)
+    places = np.zeros(_SMALL, np.int64)
+    for member in range(n_members):
+        stop = bounds[member]
+        for column in range(first[member], first[member + 1] + 1):
+            margin = np.int64(sizes[column if column < first[member + 1] else first[-1] + member])
+            own[member] += _nlogn(margin, table, scale)
+            if len(memo):
+                stop = _note_margin(margin, margins, bounds[member], stop, places)
+        bounds[member + 1] = stop
+    whole = _nlogn(total, table, scale)
+    seen = np.zeros((1024, 2), np.int64)  # Right members repeat margins: (which left and margin, expected).
+    for left in range(len(sums)):
+        for right in range(max(left, split), n_members):
+            if sizes[missing[left]] or sizes[missing[right]]:
+                continue
+            expected = 0
+            for at in range(np.uint64(bounds[right]), np.uint64(bounds[right + 1])):
+                margin = margins[at, 0]
+                slot, key = np.uint64(margin) % np.uint64(1024), left << 32 | margin
+                if seen[slot, 0] != key:
+                    seen[slot, 0] = key
+                    seen[slot, 1] = _expected_cells(
+                        total, margin, margins, bounds[left], bounds[left + 1], scale, table, memo
+                    )
+                expected += margins[at, 1] * seen[slot, 1]
+            sums[left, right - split, SAMPLES] += total
+            sums[left, right - split, TOTAL] += whole
+            sums[left, right - split, MARGINS] += own[left] + own[right]
+            sums[left, right - split, CHANCE] += expected

@@ -1,0 +1,133 @@
+"""Integer tables of how often two members' labels meet. Tables of separate row blocks add up.
+
+Every function takes labels[sample, member] of one tile. If `split` is 0 the tile pairs each member with itself
+and all later ones; otherwise it pairs the members before `split` with the rest.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import int64
+from numba.extending import intrinsic
+
+from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.compiled import kernel
+from polyfuse.core.diversity.layout import Columns
+from polyfuse.core.reduction import State, slices
+
+_WORD = 64
+_WORDS_AT_ONCE = 8
+_PLANE_BYTES = 2**22
+
+
+def count_outcomes(labels: Array, truth: Array, split: int) -> Array:
+    """Return [left, right, 4]: of the samples that both answered, those that both, either one or neither got right."""
+    n_rows, n_members = labels.shape
+    wanted = [truth, np.broadcast_to(MISSING, n_rows)] if labels.min() == MISSING else [truth]
+    counts, width = _count_bits(labels, wanted, split), len(wanted)
+    table = counts["table"].reshape(-1, width, n_members, width)[:, :, split:].astype(np.int64)
+    sizes = counts["sizes"].reshape(n_members, width)
+    left, right = sizes[: len(table), None], sizes[None, split:]
+    both, answered = table[:, 0, :, 0], n_rows
+    only_left, only_right = left[..., 0] - both, right[..., 0] - both
+    if width == 2:
+        only_left -= table[:, 0, :, 1]
+        only_right -= table[:, 1, :, 0]
+        answered = n_rows - left[..., 1] - right[..., 1] + table[:, 1, :, 1]
+    return np.stack([both, only_left, only_right, answered - both - only_left - only_right], axis=-1)
+
+
+def count_pairs(labels: Array, split: int, codes: range, usual: int, *, by_bits: bool) -> State:
+    """Count one class's pairs of rare labels, with a column for every code but `usual`."""
+    if by_bits:
+        rare = [np.broadcast_to(code, len(labels)) for code in codes if code != usual]
+        return _count_bits(labels, rare, split)
+    counts = _no_counts(labels.shape[1], len(codes) - 1, split)
+    entries = np.empty(labels.shape[1] + 1, np.uint32)
+    _add_rare_pairs(labels, split, codes.start, usual, entries, counts["table"], counts["sizes"])
+    return counts
+
+
+def table_columns(counts: State, n_rows: int, codes: range, usual: int) -> Columns:
+    """Describe the columns of what `count_pairs` counted."""
+    width, n_rare = len(codes) - 1, len(counts["sizes"])
+    members = np.arange(n_rare // width)
+    sizes = np.concatenate([counts["sizes"], n_rows - counts["sizes"].reshape(-1, width).sum(axis=1), [0]])
+    missing = members * width if codes.start == MISSING else np.full(len(members), len(sizes) - 1)
+    first = np.arange(0, n_rare + 1, width, np.uint32)
+    return Columns(first, sizes.astype(np.uint32), missing.astype(np.uint32))
+
+
+def table_bytes(n_left: int, n_members: int, codes: range) -> int:
+    return 4 * n_left * n_members * (len(codes) - 1) ** 2
+
+
+def _no_counts(n_members: int, width: int, split: int) -> State:
+    return {
+        "table": np.zeros(((split or n_members) * width, n_members * width), np.uint32),
+        "sizes": np.zeros(n_members * width, np.int64),
+    }
+
+
+def _count_bits(labels: Array, wanted: list[Array], split: int) -> State:
+    """Give each member a column per array in `wanted`, holding the samples whose label equals its entry."""
+    n_rows, n_members = labels.shape
+    counts = _no_counts(n_members, len(wanted), split)
+    unit = _WORD * _WORDS_AT_ONCE
+    for rows in slices(n_rows, unit * max(_PLANE_BYTES // (_WORD * len(counts["sizes"])), 1)):
+        n_words = -(-(rows.stop - rows.start) // unit) * _WORDS_AT_ONCE
+        planes = np.zeros((len(wanted), n_words, n_members), np.uint64)
+        for plane, values in zip(planes, wanted, strict=True):
+            _set_bits(labels[rows], values[rows].astype(labels.dtype), plane)
+        planes = np.ascontiguousarray(planes.transpose(1, 2, 0)).reshape(n_words, -1)
+        _add_shared_bits(planes, len(wanted), split, counts["table"], counts["sizes"])
+    return counts
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def popcount(_context: Any, word: Any) -> Any:
+    return int64(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+@kernel
+def _set_bits(labels: Array, wanted: Array, plane: Array) -> None:
+    for row in range(len(labels)):
+        word, bit, value = row // _WORD, np.uint64(1) << np.uint64(row % _WORD), wanted[row]
+        for member in range(labels.shape[1]):
+            plane[word, member] |= bit if labels[row, member] == value else np.uint64(0)
+
+
+@kernel
+def _add_shared_bits(planes: Array, width: int, split: int, table: Array, sizes: Array) -> None:
+    n_columns = np.uint64(planes.shape[1])
+    for group in range(len(planes) // _WORDS_AT_ONCE):
+        words = planes[group * _WORDS_AT_ONCE :]
+        for column in range(n_columns):
+            for word in range(_WORDS_AT_ONCE):
+                sizes[column] += popcount(words[word, column])
+        for left in range(len(table)):
+            for right in range(np.uint64(max(left // width, split) * width), n_columns):
+                shared = 0
+                for word in range(_WORDS_AT_ONCE):
+                    shared += popcount(words[word, left] & words[word, right])
+                table[left, right] += shared
+
+
+@kernel
+def _add_rare_pairs(
+    labels: Array, split: int, low: int, usual: int, entries: Array, table: Array, sizes: Array
+) -> None:
+    n_rows, n_members = labels.shape
+    width = len(sizes) // n_members
+    for row in range(n_rows):
+        n_entries = n_left = 0
+        for member in range(n_members):
+            code = labels[row, member]
+            entries[n_entries] = member * width + code - low - (code > usual)
+            n_entries += code != usual
+            n_left += (code != usual) & (member < split)
+        for at in range(n_entries):
+            sizes[entries[at]] += 1
+        for at in range(n_left if split else n_entries):
+            for other in range(np.uint64(max(at, n_left)), np.uint64(n_entries)):
+                table[entries[at], entries[other]] += 1

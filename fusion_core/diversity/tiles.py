@@ -1,0 +1,98 @@
+"""Sums over a tile of member pairs. Tiles, and the classes in one, are independent pieces of work."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.diversity.entropy import N_SUMS, Logarithms, add_cells, add_margins, logarithms
+from polyfuse.core.diversity.layout import NO_LISTS, Columns, Lists, list_labels
+from polyfuse.core.diversity.tables import count_pairs, table_bytes, table_columns
+from polyfuse.core.reduction import State, slices
+
+SIDE = 256  # Members along a tile. Its sums then stay in the processor's cache.
+MOST_TABLE_BYTES = 2**24  # For a table that is only a faster way to count.
+_NO_TABLE = np.zeros((0, 0), np.uint32)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The pairs of a member in `left` with one in `right`, which is the same range or a later one."""
+
+    left: range
+    right: range
+
+    @property
+    def split(self) -> int:
+        return 0 if self.left == self.right else len(self.left)
+
+    @property
+    def spans(self) -> list[slice]:
+        """The tile's members. Its labels are these columns, side by side."""
+        return [slice(side.start, side.stop) for side in dict.fromkeys([self.left, self.right])]
+
+    def take(self, labels: Array) -> Array:
+        parts = [labels[:, span] for span in self.spans]
+        return np.hstack(parts) if self.split else np.ascontiguousarray(parts[0])
+
+    def add_to(self, matrix: Array, sums: Array) -> None:
+        """Only the upper triangle of `matrix` means anything afterwards."""
+        matrix[self.spans[0], self.spans[-1]] += sums
+
+
+def tiles(n_members: int, side: int = SIDE) -> list[Tile]:
+    spans = [range(span.start, span.stop) for span in slices(n_members, side)]
+    return [Tile(left, right) for at, left in enumerate(spans) for right in spans[at:]]
+
+
+def code_range(lowest: int, highest: int, n_classes: int) -> range:
+    """Return the codes that tables need: every label's and every class's, and at least two."""
+    return range(min(lowest, 0), max(highest + 1, n_classes, 2))
+
+
+def class_sums(classes: Iterable[tuple[int, Array]], tile: Tile, codes: range, logs: Logarithms) -> Array:
+    """Return sums[left, right, N_SUMS] over whole classes, each given as its code and the tile's labels."""
+    sums = np.zeros((len(tile.left), len(tile.right), N_SUMS), np.int64)
+    n_members = tile.split + len(tile.right)
+    tally = np.zeros((n_members, codes.stop - MISSING), np.uint32)
+    small_table = table_bytes(len(tile.left), n_members, codes) <= MOST_TABLE_BYTES
+    for usual, labels in classes:
+        if small_table and bits_are_faster(labels, codes, usual):
+            counts = count_pairs(labels, tile.split, codes, usual, by_bits=True)
+            columns, lists, table = (
+                table_columns(counts, len(labels), codes, usual),
+                NO_LISTS,
+                counts["table"],
+            )
+        else:
+            (columns, lists), table = list_labels(labels, tile.split, tally), _NO_TABLE
+        _add_class(columns, lists, table, len(labels), tile, logs, sums)
+    return sums
+
+
+def table_sums(counts: State, n_rows: int, usual: int, tile: Tile, codes: range, scale: float) -> Array:
+    """Return the same sums for one class, from the merged `count_pairs` of its row blocks."""
+    sums = np.zeros((len(tile.left), len(tile.right), N_SUMS), np.int64)
+    columns = table_columns(counts, n_rows, codes, usual)
+    table = np.require(counts["table"], requirements="CW")
+    _add_class(columns, NO_LISTS, table, n_rows, tile, logarithms(scale, n_rows, chance=True), sums)
+    return sums
+
+
+def bits_are_faster(labels: Array, codes: range, usual: int) -> bool:
+    """Compare rough costs, in nanoseconds a sample and member. Both ways give the same integers."""
+    (n_rows, n_members), width = labels.shape, len(codes) - 1
+    if n_rows < 2 * width**2:
+        return False
+    sample = labels[:: n_rows // 64 + 1]
+    rare = np.count_nonzero(sample != usual) / sample.size
+    by_bits = 0.1 * width + n_members / 2 * width**2 * (0.0015 + 0.5 / n_rows)
+    return bool(by_bits < 1.2 + 8 * rare + n_members / 2 * 0.4 * rare**2)
+
+
+def _add_class(
+    columns: Columns, lists: Lists, table: Array, n_rows: int, tile: Tile, logs: Logarithms, sums: Array
+) -> None:
+    add_cells(*columns, *lists, table, tile.split, *logs, sums)
+    add_margins(*columns, n_rows, tile.split, *logs, sums)
