@@ -17,7 +17,6 @@ from polyfuse.core.features.extraction import Extraction, FailureToAcquire
 from polyfuse.core.reduction import slices
 from polyfuse.flows.executor import Executor
 from polyfuse.flows.report.model import percent
-from polyfuse.flows.stages import stage
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import Store, StoreWriter
 
@@ -35,7 +34,6 @@ class _Outcome(NamedTuple):
     tile: Array | None
 
 
-@stage("Extracting features")
 def ingest_images(
     folder: str,
     kind: str,
@@ -141,7 +139,7 @@ def _write_names(writer: StoreWriter, files: list["ImageFile"]) -> None:
 
 
 def acquisition(store: Store, accuracy: float | None) -> tuple[dict[str, Any], list[str]]:
-    """Return summary entries and warnings about failures to acquire, given the accuracy on the other samples."""
+    """Return summary entries and warnings on failures to acquire, given the other samples' accuracy."""
     if "failures" not in store.manifest:
         return {}, []
     failures = store.manifest["failures"]

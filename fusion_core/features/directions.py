@@ -1,4 +1,4 @@
-"""The two descriptions of a mesh in Vigneron 2007, section 5.1. Each has 16 values for each of 4 x 4 blocks."""
+"""Two descriptions of a mesh (Vigneron 2007, section 5.1), each of 16 values in each of 4 x 4 blocks."""
 
 import numpy as np
 
@@ -13,14 +13,12 @@ _RAYS = np.array([(0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), 
 def gradient_distribution(along_x: Array, along_y: Array) -> Array:
     """Return CGD: the share of each block's gradient strength that points in each of 16 directions.
 
-    >>> gradient_distribution(np.zeros((8, 8)), np.ones((8, 8)))[:6].tolist()
+    >>> gradient_distribution(np.zeros((8, 8)), np.ones((8, 8)))[:6].round(6).tolist()
     [0.0, 0.0, 0.0, 0.0, 1.0, 0.0]
     """
     sums = _sum_by_direction(np.asarray(along_x, np.float32), np.asarray(along_y, np.float32))
-    totals = sums.sum(axis=2, keepdims=True)
-    return (
-        np.divide(sums, totals, out=np.full_like(sums, 1 / 16), where=totals > 0).astype(np.float32).ravel()
-    )
+    sums += 1e-12  # A flat block favours no direction.
+    return np.asarray(sums / sums.sum(axis=2, keepdims=True), np.float32).ravel()
 
 
 def distance_distribution(white: Array) -> Array:

@@ -25,9 +25,10 @@ from polyfuse.core.members.family import View
 _SIDES = ("left", "right")  # As the image shows them.
 VIEWS = tuple(View(f"{side}-{name}", WIDTH) for side in _SIDES for name in ("cgd", "ddd"))
 
-# The area in pixels, the smallest face as a share of the shorter side, the step between sizes, and the
-# detections that must agree. The slower searches run only if the quicker ones find nothing.
-_SEARCHES = ((160 * 120, 0.25, 1.15, 3), (320 * 240, 0.2, 1.08, 3), (640 * 480, 0.05, 1.1, 4))
+# The area in pixels, the smallest face as a share of the shorter side, and the step between sizes.
+# The slower searches run only if the quicker ones leave doubt.
+_SEARCHES = ((160 * 120, 0.25, 1.1), (320 * 240, 0.15, 1.1), (640 * 480, 0.05, 1.1))
+_LIKELY, _SURE = 3, 10  # How many overlapping detections make a face.
 _detectors = threading.local()  # A cascade keeps state while it searches.
 
 _FACE = 128  # Pupils are sought in the face resized to this.
@@ -41,7 +42,11 @@ _SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)]) / 2
 
 def extract(image: Array) -> Extraction:
     image = normalised(image)
-    left, top, size = find_face(image)
+    return describe_eyes(image, *find_face(image))
+
+
+def describe_eyes(image: Array, left: float, top: float, size: float) -> Extraction:
+    """Find the pupils in a face's box, and describe the region around each."""
     corner, shrink = np.array([left, top]), min(_FACE / size, 1)
     small, _ = with_area(image, image.size * shrink**2)
 
@@ -69,19 +74,26 @@ def _pixels(side: int) -> Array:
 
 
 def find_face(image: Array) -> tuple[float, float, float]:
-    """Return the left, top and size of the largest face, by OpenCV's Haar cascade."""
+    """Return the left, top and size of the largest clear face, by OpenCV's Haar cascade."""
     if not hasattr(_detectors, "cascade"):
         folder = os.path.join(os.path.dirname(cv2.__file__), "data")
         _detectors.cascade = cv2.CascadeClassifier(os.path.join(folder, "haarcascade_frontalface_alt2.xml"))
-    for area, smallest, step, agreeing in _SEARCHES:
+    faces = []
+    for area, smallest, step in _SEARCHES:
         small, scale = with_area(image, min(area, 4 * image.size))
         margin, least = min(small.shape) // 8, round(smallest * min(small.shape))  # A crop may cut the face.
         padded = np.pad(cv2.convertScaleAbs(small, alpha=255), margin, "edge")
-        boxes = _detectors.cascade.detectMultiScale(padded, step, agreeing, minSize=(least, least))
-        if len(boxes):
-            size, left, top = max((size, left, top) for left, top, size, _ in boxes)
-            return (left - margin) / scale, (top - margin) / scale, size / scale
-    raise FailureToAcquire("no face was found")
+        found = _detectors.cascade.detectMultiScale2(padded, step, _LIKELY, minSize=(least, least))
+        faces += [
+            (min(support, _SURE), size / scale, (left - margin) / scale, (top - margin) / scale)
+            for (left, top, size, _), support in zip(*found, strict=True)
+        ]
+        if faces and max(faces)[0] == _SURE:
+            break
+    if not faces:
+        raise FailureToAcquire("no face was found")
+    _, size, left, top = max(faces)
+    return left, top, size
 
 
 def _pupil(face: Array, usual: Array) -> Array:
@@ -98,7 +110,7 @@ def _pupil(face: Array, usual: Array) -> Array:
     if most <= 0:
         raise FailureToAcquire("no pupil was found")
     summit = (votes > 0.8 * most) & (np.linalg.norm(pixels - peak, axis=2) < 4)
-    return np.asarray((left, top) + np.average(pixels[summit], axis=0, weights=votes[summit]))
+    return np.asarray(np.average(pixels[summit] + (left, top), axis=0, weights=votes[summit]))
 
 
 @kernel

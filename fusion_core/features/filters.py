@@ -10,23 +10,23 @@ SMALLEST_SIDE = 24
 
 
 def normalised(image: Array) -> Array:
-    """Scale image[y, x] to end at 1, so that bit depth and gain change nothing. Refuse one that shows nothing."""
+    """Scale image[y, x] to end at 1, so that bit depth and gain change nothing. Refuse an empty one."""
     if min(image.shape) < SMALLEST_SIDE:
         raise FailureToAcquire(f"it is less than {SMALLEST_SIDE} pixels wide or high")
-    image = np.asarray(image, np.float32)
     if not np.isfinite(image).all():
         raise FailureToAcquire("some pixels are not numbers")
-    low, high = image.min(), image.max()
+    low, high = float(image.min()), float(image.max())
     if low == high:
         raise FailureToAcquire("it is blank")
-    image = (image - min(low, 0)) / (high - min(low, 0))
-    if _is_noise(image):
+    black = min(low, 0)
+    scaled = np.asarray((image - black) / (high - black), np.float32)
+    if _is_noise(scaled):
         raise FailureToAcquire("it is mostly noise")
-    return image
+    return scaled
 
 
 def _is_noise(image: Array) -> bool:
-    """In a thumbnail of a scene, neighbours are alike. In one of noise, they are as unlike as any two pixels."""
+    """In a thumbnail of a scene, neighbours are alike. In one of noise, they are unrelated."""
     step = max(min(image.shape) // 40, 1)
     height, width = image.shape[0] // step, image.shape[1] // step
     thumbnail = resized(image[: height * step, : width * step], width, height)
@@ -40,7 +40,7 @@ def resized(image: Array, width: int, height: int) -> Array:
 
 
 def with_area(image: Array, area: float) -> tuple[Array, float]:
-    """Resize to about so many pixels. Return the image, and how many of its pixels make one of the original."""
+    """Resize to about so many pixels. Return the image, and the factor by which its sides grew."""
     scale = (area / image.size) ** 0.5
     height, width = (max(round(side * scale), 1) for side in image.shape)
     return resized(image, width, height), scale

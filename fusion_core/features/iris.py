@@ -74,10 +74,10 @@ def iris_code(mesh: Array, visible: Array) -> Array:
 
     shows = visible.astype(np.float32)
     texture = shows * (mesh - filtered(mesh * shows, envelope) / (filtered(shows, envelope) + 1e-6))
-    texture, shows = (values[::2] + values[1::2] for values in (texture, shows))
+    texture = texture[::2] + texture[1::2]
     real, imaginary = filtered(texture, envelope * np.cos(turns)), filtered(texture, envelope * np.sin(turns))
     quadrant = np.where(imaginary >= 0, 1 + (real < 0), 4 - (real < 0))
-    strength, sure = np.hypot(real, imaginary), filtered(shows, envelope) > 1.2
+    strength, sure = np.hypot(real, imaginary), filtered(shows[::2] + shows[1::2], envelope) > 1.2
     if sure.any():  # The phase of a weak response flips from image to image.
         sure &= strength > np.percentile(strength[sure], 20)
     return np.where(sure, quadrant, HIDDEN).astype(np.uint8).ravel()

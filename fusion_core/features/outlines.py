@@ -64,7 +64,7 @@ def locate_eye(image: Array) -> Eye:
         cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)), 5
     )  # No lashes.
     iris = _iris(bare, pupil)
-    upper, lower = (rescaled(lid, 1 / scale) for lid in _lids(bare, pupil, iris))
+    upper, lower = (rescaled(_lid(bare, pupil, iris, upper=upper), 1 / scale) for upper in (True, False))
     return Eye(pupil.rescaled(1 / scale), iris.rescaled(1 / scale), (upper, lower))
 
 
@@ -88,7 +88,7 @@ def _dark_discs(matt: Array) -> list[Ring]:
         _, regions, measures, _ = cv2.connectedComponentsWithStats(bright, connectivity=4)
         dark = (measures[:, cv2.CC_STAT_AREA] < _LARGEST_REFLECTION * half.size).view(np.uint8)
         dark[0] = True
-        dark = dark.take(regions)
+        dark = dark.take(np.asarray(regions))
         room = cv2.distanceTransform(dark, cv2.DIST_L2, cv2.DIST_MASK_5)
         for _ in range(5):
             _, radius, _, place = cv2.minMaxLoc(room)
@@ -113,16 +113,20 @@ def _rays(image: Array, centre: Array, angles: Array, radii: Array) -> Array:
 
 def _rise(profiles: Array, span: int) -> Array:
     """Return how much brighter it is `span` samples further along each row than as many before."""
-    taps = np.repeat(np.float32([-1, 0, 1]), [span, 1, span]) / span
+    taps = np.repeat(np.array([-1, 0, 1], np.float32), [span, 1, span]) / span
     return cv2.filter2D(profiles, -1, taps[None], borderType=cv2.BORDER_REPLICATE)
 
 
 def _best_circle(
-    edges: Array, centre: Array, angles: Array, radii: Array, moves: Array
+    edges: Array, centre: Array, angles: Array, radii: Array, moves: Array, pull: float = 0
 ) -> tuple[float, Ring]:
-    """Search edges[angle, radius]. Moving a circle a little adds a cosine to its radius along each ray."""
+    """Search edges[angle, radius]. Moving a circle a little adds a cosine to its radius along each ray.
+
+    The largest move forfeits the share `pull` of its strength.
+    """
     bends = np.rint(moves @ [np.cos(angles), np.sin(angles)] / (radii[1] - radii[0])).astype(np.intp)
-    strength, move, radius = strongest_curve(edges, bends)
+    favour = 1 - pull * np.linalg.norm(moves, axis=1) / abs(moves).max()
+    strength, move, radius = _strongest_curve(edges, bends, favour)
     return strength, Ring(centre + moves[move], radii[radius])
 
 
@@ -162,14 +166,11 @@ def _iris(bare: Array, pupil: Ring) -> Ring:
     radii = np.arange(_IRIS_RADII[0] * pupil.radius, max(largest, 2 * pupil.radius))
     edges = _rise(np.log(_rays(bare, pupil.centre, _SIDES, radii) + np.float32(0.2) * bare.mean()), 6)
     edges -= np.median(edges, axis=1, keepdims=True)  # Light that fades towards the border is no edge.
-    limit = 2 * np.percentile(abs(edges), 75)  # A lid or a lash must not outvote a soft outline.
-    strength, iris = _best_circle(
-        np.clip(edges, -limit, limit),
-        pupil.centre,
-        _SIDES,
-        radii,
-        _IRIS_MOVES * (0.1 * pupil.radius + 0.05 * largest),
-    )
+    # A lid or a lash must not outvote a soft outline. What is left of a strong edge still marks its middle.
+    limit = 2 * np.percentile(abs(edges), 75)
+    edges = edges.clip(-limit, limit) + 0.03 * edges
+    moves = _IRIS_MOVES * (0.1 * pupil.radius + 0.05 * largest)
+    strength, iris = _best_circle(edges, pupil.centre, _SIDES, radii, moves, pull=0.15)
     if strength < _LEAST_IRIS_EDGE:
         raise FailureToAcquire("no iris was found around the pupil")
     return iris
@@ -184,35 +185,28 @@ _LID_SHAPES = np.array(
         for tilt in np.linspace(-0.3, 0.3, 13)
     ]
 )
+_LID_BENDS = np.rint(-_STEPS * _LID_SHAPES).astype(np.intp)
 
 
-def _lids(bare: Array, pupil: Ring, iris: Ring) -> list[Array]:
-    """Seek each lid as a parabola across the iris. Where none shows, put it clear of the iris."""
-    heights = np.arange(0, 1.3, 1 / _STEPS)
-    x = iris.centre[0] + iris.radius * np.repeat(_ACROSS[:, None], len(heights), axis=1)
-    lids = []
-    for side in (-1, 1):
-        y = iris.centre[1] + side * iris.radius * np.broadcast_to(heights, x.shape)
-        edges = _rise(sampled(bare, x, y), 3)
-        inside = (np.hypot(_ACROSS[:, None], heights) < 0.92) & (
-            np.hypot(x - pupil.centre[0], y - pupil.centre[1]) > pupil.radius + 0.16 * iris.radius
-        )
-        edges = np.where(inside & (heights > 0.15), edges, np.float32(0))
-        bends = np.rint(-_STEPS * _LID_SHAPES).astype(np.intp)
-        signs = (1, -1) if side < 0 else (1,)  # Skin is brighter than the iris; the upper lashes are darker.
-        strength, shape, height = max(strongest_curve(sign * edges, bends) for sign in signs)
-        curve = (
-            heights[height] - _LID_SHAPES[shape] - 0.05
-            if strength > _LEAST_LID_EDGE
-            else np.full_like(_ACROSS, 1.1)
-        )
-        lids.append(np.stack([x[:, 0], iris.centre[1] + side * iris.radius * curve], axis=1))
-    return lids
+def _lid(bare: Array, pupil: Ring, iris: Ring, *, upper: bool) -> Array:
+    """Seek a lid as a parabola across the iris. If none shows, put it clear of the iris."""
+    # Skin is brighter than the iris, but the upper lashes are darker. Only the upper lid comes far in.
+    outwards, nearest, signs = (-1, 0.15, (1, -1)) if upper else (1, 0.5, (1,))
+    across, heights = np.meshgrid(_ACROSS, np.arange(0, 1.3, 1 / _STEPS), indexing="ij")
+    x, y = iris.centre[0] + iris.radius * across, iris.centre[1] + outwards * iris.radius * heights
+    off_pupil = np.hypot(x - pupil.centre[0], y - pupil.centre[1]) > pupil.radius + 0.16 * iris.radius
+    edges = _rise(sampled(bare, x, y), 3) * (
+        off_pupil & (np.hypot(across, heights) < 0.92) & (heights > nearest)
+    )
+    favour = np.ones(len(_LID_BENDS))
+    strength, shape, place = max(_strongest_curve(sign * edges, _LID_BENDS, favour) for sign in signs)
+    curve = heights[:, place] - _LID_SHAPES[shape] - 0.05 if strength > _LEAST_LID_EDGE else heights[:, -1]
+    return np.stack([x[:, 0], iris.centre[1] + outwards * iris.radius * curve], axis=1)
 
 
 @kernel
-def strongest_curve(edges: Array, bends: Array) -> tuple[float, int, int]:
-    """Return the highest mean of edges[ray, place + bends[shape, ray]], with its shape and place."""
+def _strongest_curve(edges: Array, bends: Array, favour: Array) -> tuple[float, int, int]:
+    """Return the highest favoured mean of edges[ray, place + bends[shape, ray]], its shape and its place."""
     n_rays, n_places = edges.shape
     best, sums = (-np.inf, 0, 0), np.empty(n_places, np.float32)
     for shape in range(len(bends)):
@@ -223,6 +217,6 @@ def strongest_curve(edges: Array, bends: Array) -> tuple[float, int, int]:
             for place in range(n_places - abs(bend)):
                 target[place] += source[place]
         for place in range(n_places):
-            if sums[place] > best[0]:
-                best = (np.float64(sums[place]), shape, place)
+            if favour[shape] * sums[place] > best[0]:
+                best = (favour[shape] * sums[place], shape, place)
     return best[0] / n_rays, best[1], best[2]

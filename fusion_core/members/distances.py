@@ -187,7 +187,7 @@ def _agree(
 
 @kernel
 def _aligned(scores: Array, shifts: tuple[int, int], slack: tuple[int, int]) -> Array:
-    """Return each tile's best of scores[shift, tile, lane] within `slack` of the lane's best shift overall."""
+    """Return each tile's best of scores[shift, tile, lane] within `slack` of the lane's best shift."""
     n_shifts, n_tiles, _ = scores.shape
     lowest = np.int16(-(2**15))
     total, highest = np.empty(_LANES, np.int16), np.full(_LANES, lowest)

@@ -31,7 +31,7 @@ class ImageFile:
 
 
 def find_images(folder: Path) -> tuple[list[ImageFile], list[str]]:
-    """List FOLDER/<identity>/<image>, or else the unlabelled FOLDER/<image>, with notes on images left out."""
+    """List DIR/<identity>/<image>, or else the unlabelled DIR/<image>, with notes on images left out."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Images are read from DIR/<identity>/<image> on a disk.")
     suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
@@ -50,7 +50,8 @@ def find_images(folder: Path) -> tuple[list[ImageFile], list[str]]:
     if len(others) > len(images):
         raise InputError(
             f"Most images in {folder} are not laid out as DIR/<identity>/<image> "
-            f"({listing((image.id for image in others), 3)}). Name the folder that holds one folder for each identity."
+            f"({listing((image.id for image in others), 3)}). "
+            "Name the folder that holds one folder for each identity."
         )
     if not images:
         raise InputError(f"{folder} has no images. They are expected as DIR/<identity>/<image>.")
@@ -68,7 +69,8 @@ def read_image(path: str) -> Array:
     if not os.path.isfile(path):
         raise FailureToAcquire("it is a broken link, or no ordinary file")
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a path, Pillow maps a TIFF into memory, and scrambles one that is stored sideways.
+        with open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             return _brightness(image)
