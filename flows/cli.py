@@ -51,8 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (RunError, OSError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
-        resumable = command in ("diversity", "evaluate", "identify", "demo")
-        return _fail(f"Interrupted. {RESUME}" if resumable else "Interrupted. Nothing was changed.", 130)
+        return _fail(f"Interrupted. {RESUME}", 130)
     return 0
 
 

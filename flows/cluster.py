@@ -101,7 +101,7 @@ def _join(scheduler: str | Client, workers: int, stack: ExitStack) -> Executor:
     _check_software(health)
     return Executor(
         client,
-        scheduler=client.scheduler.address,
+        scheduler=health.address,
         threads=sum(worker["nthreads"] for worker in found),
         task_bytes=min((worker["memory_limit"] or MEMORY_LIMIT) // worker["nthreads"] for worker in found)
         // _TASK_SHARE,
@@ -111,7 +111,11 @@ def _join(scheduler: str | Client, workers: int, stack: ExitStack) -> Executor:
 
 def _dial(address: str) -> Client:
     security = Security()
-    if address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):
+    try:
+        certified = security.get_connection_args("client")["ssl_context"] is not None
+    except OSError as error:
+        raise InputError(f"The TLS files that Dask's settings name cannot be read ({error}).") from None
+    if address.startswith("tls://") and not certified:
         raise InputError(
             f"{address} needs a certificate. Set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
             "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY."

@@ -21,6 +21,7 @@ def with_drift(
     """Add `drift` to the findings and a section to the report."""
     try:
         before = read_summary(previous)
+        redundancy = _redundancy_change(Arrays(previous / RESULTS), run.results)
     except InputError as error:
         return findings, replace(report, warnings=[*report.warnings, f"Drift is not measured: {error}"])
     now = plain(findings)
@@ -35,7 +36,7 @@ def with_drift(
             for name, rule in now.get("rules", {}).items()
             if name in before.get("rules", {})
         },
-        "redundancy": _redundancy_change(Arrays(previous / RESULTS), run.results),
+        "redundancy": redundancy,
     }
     moved = [name for name, rule in drift["rules"].items() if rule["beyond_noise"]]
     warnings = [f"Accuracy has moved beyond noise since the run before: {', '.join(moved)}."] if moved else []
@@ -59,9 +60,8 @@ def _redundancy_change(before: Arrays, now: Arrays) -> dict[str, Any] | None:
     """Compare the pairs of members that both runs have, by name."""
     if not all("redundancy" in results.folder.names() for results in (before, now)):
         return None
-    names, *positions = np.intersect1d(
-        *(np.array(results.read("member").tolist(), str) for results in (before, now)), return_indices=True
-    )
+    earlier, later = (np.array(results.read("member").tolist(), str) for results in (before, now))
+    names, *positions = np.intersect1d(earlier, later, return_indices=True)
     left, right = np.triu_indices(len(names), 1)
     old, new = (
         results.read("redundancy")[found[left], found[right]]

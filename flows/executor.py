@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from dask.utils import funcname
 from distributed import Client, Future, KilledWorker
@@ -151,7 +151,7 @@ class Executor(Tasks):
             except Exception as error:
                 outcomes.put((position, None, error))
 
-        self._client.loop.add_callback(fetch)
+        cast(Any, self._client.loop).add_callback(fetch)
 
     def _next(
         self, outcomes: queue.SimpleQueue[Outcome], report: Callable[[], None] = lambda: None

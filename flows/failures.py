@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from polyfuse.core.errors import RunError
 
-RESUME = "Finished work is kept: the same command resumes it."
+RESUME = "Nothing is lost: run the same command again to resume."
 _USER_AND_PASSWORD = re.compile(r"(?<=://)[^/@\s:]*:[^@\s]*@|(?<=://)[^/@\s]*@")
 _SIGNATURE = re.compile(r"^(https?://[^?]*\?).*")
 

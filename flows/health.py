@@ -22,7 +22,8 @@ def patience() -> float:
 class Health:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._address = client.scheduler.address
+        self._scheduler: Any = client.scheduler
+        self.address: str = self._scheduler.address
         self._patience = patience()
         self._checked = self._last_worked = time.monotonic()
 
@@ -35,14 +36,14 @@ class Health:
             return self._client.sync(question, *arguments, callback_timeout=seconds)
         except TimeoutError:
             raise RunError(
-                f"The cluster at {self._address} has not answered for {seconds:g} s. {RESUME}"
+                f"The cluster at {self.address} has not answered for {seconds:g} s. {RESUME}"
             ) from None
         except OSError:
             raise self._lost() from None
 
     def workers(self) -> list[dict[str, Any]]:
         """Describe the workers that take tasks. One that is short of memory pauses, and takes none."""
-        found = self.ask(lambda: self._client.scheduler.identity(n_workers=-1))["workers"].values()
+        found = self.ask(lambda: self._scheduler.identity(n_workers=-1))["workers"].values()
         return [worker for worker in found if worker["status"] == "running"]
 
     def check(self, *, now: bool = False) -> None:
@@ -57,7 +58,7 @@ class Health:
             self._last_worked = asked
         elif asked - self._last_worked > self._patience:
             raise RunError(
-                f"The cluster at {self._address} has had no working workers for {self._patience:g} s: they "
+                f"The cluster at {self.address} has had no working workers for {self._patience:g} s: they "
                 f"have died, or have paused for lack of memory. {RESUME}"
             )
         self._checked = time.monotonic()
@@ -71,7 +72,7 @@ class Health:
             if time.monotonic() > deadline:
                 has = f"only {len(found)} of {count}" if found else "no"
                 raise RunError(
-                    f"The cluster at {self._address} has {has} workers after {self._patience:g} s. Start "
+                    f"The cluster at {self.address} has {has} workers after {self._patience:g} s. Start "
                     "some, or raise DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT to wait longer."
                 )
             time.sleep(0.2)
@@ -90,4 +91,4 @@ class Health:
         return self.ask(self._client.run_on_scheduler, function, seconds=max(self._patience, _IMPORT_SECONDS))
 
     def _lost(self) -> RunError:
-        return RunError(f"The connection to the scheduler at {self._address} was lost. {RESUME}")
+        return RunError(f"The connection to the scheduler at {self.address} was lost. {RESUME}")

@@ -35,9 +35,9 @@ def validated(model: type[BaseModel], given: dict[str, Any]) -> dict[str, Any]:
         return dict(model(**given))
     except ValidationError as error:
         first = error.errors()[0]
-        name = [part for part in first["loc"] if str(part).isidentifier()][-1]
+        name = [str(part) for part in first["loc"] if str(part).isidentifier()][-1]
         cause = first["msg"].removeprefix("Value error, ").rstrip(".")
-        raise InputError(f"{str(name).replace('_', '-')} cannot be {first['input']!r}: {cause}.") from None
+        raise InputError(f"{name.replace('_', '-')} cannot be {first['input']!r}: {cause}.") from None
 
 
 def recordable(value: Any, clean: Callable[[str], str] = without_credentials) -> Any:

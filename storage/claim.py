@@ -119,7 +119,9 @@ class _Lease:
                 *self._object, content, mode={"e_tag": self._tag} if self._tag else "create"
             )
             self._tag = written["e_tag"]
-        except (AlreadyExistsError, PreconditionError, FileNotFoundError):
+        except (AlreadyExistsError, PreconditionError, FileNotFoundError) as error:
+            if isinstance(error, FileNotFoundError) and not self._tag:  # There is no such bucket.
+                raise
             # A write of our own may have arrived although its answer was lost.
             tag = self._current_tag()
             if not (self._folder.get(LOCK) or b"").startswith(self._holder):

@@ -130,8 +130,9 @@ class Folder:
             obstore.rename(store, key, target.locate(key.removeprefix(prefix).lstrip("/"))[1])
 
     def _check_claim(self) -> None:
-        if fence := FENCES.get(self.uri):
-            fence()
+        for uri, fence in FENCES.copy().items():
+            if f"{self.uri}/".startswith(f"{uri}/"):
+                fence()
 
     def _keys(self, name: str) -> list[str]:
         store, key = self.locate(name)

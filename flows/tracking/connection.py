@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
+from typing import Any
 from uuid import UUID
 
 import httpx
@@ -18,7 +19,7 @@ from polyfuse.flows.tracking.server import running
 
 _RECORD_SECONDS = 10
 
-_embedded: dict[str, str] = {}  # The settings that reach the embedded server, while it runs.
+_embedded: dict[Any, str] = {}  # The settings that reach the embedded server, while it runs.
 
 
 def new_password() -> str:

@@ -59,4 +59,5 @@ def flow_named(name: str) -> _Flow:
         description=inspect.getdoc(job),
         validate_parameters=False,
         persist_result=False,
+        result_serializer="json",  # Prefect stores a failure regardless, and by default as a pickle.
     )

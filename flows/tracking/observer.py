@@ -73,7 +73,12 @@ class PrefectObserver(Observer):
 
         # Called directly: a submitted task would go on starting Dask tasks after Ctrl-C.
         task = Task(
-            stage, name=title, task_run_name=lambda: title, cache_policy=NO_CACHE, persist_result=False
+            stage,
+            name=title,
+            task_run_name=lambda: title,
+            cache_policy=NO_CACHE,
+            persist_result=False,
+            result_serializer="json",
         )
         self._outer.run_stage(title, task)
         return results[0]

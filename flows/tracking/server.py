@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from prefect.settings import get_current_settings
+
 from polyfuse.core.errors import InputError, RunError
 
 HOST = "127.0.0.1"
@@ -53,7 +55,11 @@ def running(password: str, *, port: int = 0, ui: bool = False) -> Iterator[Serve
             "PREFECT__SERVER_FINAL": "1",
             "PREFECT__SERVER_EPHEMERAL": "" if ui else "1",
         }
-        defaults = {"PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10"}  # A new schedule starts soon.
+        defaults = {
+            "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",  # A new schedule starts soon.
+            # Prefect would unpack its pages among the installed packages, which may be read-only.
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(get_current_settings().home / "ui"),
+        }
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(listener.fileno())],
             env={**defaults, **os.environ, **settings},
@@ -83,7 +89,6 @@ def _serve(listener: socket.socket) -> None:
     import uvicorn
     from filelock import FileLock
     from prefect.server.api.server import create_app
-    from prefect.settings import get_current_settings
 
     # Two first starts at once would collide in the migration.
     first_in_line = FileLock(get_current_settings().home / "polyfuse-start.lock")

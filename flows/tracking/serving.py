@@ -29,6 +29,7 @@ def serve_flows(port: int, scheduler: str | None, limit: int) -> None:
     password = secret.get_secret_value() if secret else ""
     with ExitStack() as stack, suppress(KeyboardInterrupt):  # Ctrl-C is how it is meant to end.
         server, hint = None, ""
+        reach: dict[Any, str]
         if settings.api.url:
             reach = {"api.auth_string": password} if password and not settings.api.auth_string else {}
             page = settings.ui_url or settings.api.url
