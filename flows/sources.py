@@ -1,7 +1,7 @@
 """Turns what a user names as data into a store."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from polyfuse.core.errors import InputError
 from polyfuse.flows.stages import stage
@@ -24,13 +24,8 @@ def open_data(data: list[str], reading: Reading, scratch: Folder, executor: "Exe
         return read_files(data, reading, writer, executor)
 
 
-@stage("Reading the files")
 def read_files(
-    paths: list[str],
-    reading: Reading,
-    writer: StoreWriter,
-    executor: "Executor | None",
-    contact_sheet: str | None = None,
+    paths: list[str], reading: Reading, writer: StoreWriter, executor: "Executor | None", **for_images: Any
 ) -> Store:
     """Ingest plain files by `reading.kind`. Only images need an executor."""
     for path in paths:
@@ -38,11 +33,16 @@ def read_files(
             raise InputError(f"{path} is a store. Give one store alone, or only plain files.")
     kind = reading.kind or "features"
     if kind in TABLE_KINDS:
-        ingest = getattr(import_module(f"polyfuse.storage.formats.{kind}"), f"ingest_{kind}")
-        store: Store = ingest(paths, reading, writer)
-        return store
+        return _read_tables(kind, paths, reading, writer)
     from polyfuse.flows.images import ingest_images
 
     if len(paths) > 1 or executor is None:
         raise InputError("Images come from one folder, which holds a folder for each identity.")
-    return ingest_images(paths[0], kind, writer, executor, contact_sheet=contact_sheet)
+    return ingest_images(paths[0], kind, writer, executor, **for_images)
+
+
+@stage("Reading the files")
+def _read_tables(kind: str, paths: list[str], reading: Reading, writer: StoreWriter) -> Store:
+    ingest = getattr(import_module(f"polyfuse.storage.formats.{kind}"), f"ingest_{kind}")
+    store: Store = ingest(paths, reading, writer)
+    return store

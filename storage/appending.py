@@ -88,9 +88,10 @@ def _order(old: list[str], new: list[str], what: str) -> Array:
         return np.arange(len(old))
     places = match_names(old, new)
     if len(old) != len(new) or places.min() < 0 or len(set(places)) < len(old):
+        lost, added = (listing(sorted(set(one) - set(other))) for one, other in ((old, new), (new, old)))
         raise InputError(
-            f"The new {what} are not the store's. Only in the store: {listing(sorted(set(old) - set(new))) or 'none'}. "
-            f"Only in the new files: {listing(sorted(set(new) - set(old))) or 'none'}."
+            f"The new {what} are not the store's. Only in the store: {lost or 'none'}. "
+            f"Only in the new files: {added or 'none'}."
         )
     return places
 
@@ -98,15 +99,13 @@ def _order(old: list[str], new: list[str], what: str) -> Array:
 def _append_features(old: Store, new: Store, writer: StoreWriter) -> None:
     for view, match in enumerate(_match_views(old, new)):
         name, columns = f"features_{view}", f"feature_{view}"
-        if (old.views[view].width, old.views[view].distance) != (
-            new.views[match].width,
-            new.views[match].distance,
-        ):
+        before, after = old.views[view], new.views[match]
+        if (before.width, before.distance) != (after.width, after.distance):
             raise InputError(
-                f"View {old.views[view].name!r} has {old.views[view].width:,} {old.views[view].distance} features, "
-                f"and the new one has {new.views[match].width:,} {new.views[match].distance} features."
+                f"View {before.name!r} has {before.width:,} {before.distance} features, "
+                f"and the new one has {after.width:,} {after.distance} features."
             )
-        order = np.arange(old.views[view].width)
+        order = np.arange(before.width)
         if columns in old:
             writer.put(columns, old.read(columns), [columns])
         if columns in old and f"feature_{match}" in new:
@@ -139,7 +138,8 @@ def _append_outputs(
     )
     if found.min() < 0:
         raise InputError(
-            f"The store has no member {listing(new.read('member')[found < 0])}. Its members are {listing(members)}."
+            f"The store has no member {listing(new.read('member')[found < 0])}. "
+            f"Its members are {listing(members)}."
         )
     if (differs := new.read("polarity") != polarity[found]).any():
         raise InputError(

@@ -102,7 +102,7 @@ class Arrays:
     def read(self, name: str, where: Any = ...) -> Array:
         try:
             return np.asarray(self._open(name, writing=False)[where])
-        except (ValueError, RuntimeError, TypeError, KeyError) as error:
+        except (ValueError, RuntimeError, TypeError, KeyError, FileNotFoundError) as error:
             raise InputError(
                 f"{self.folder} is damaged: array '{name}' cannot be read ({error}). Write it again."
             ) from error

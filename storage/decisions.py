@@ -25,7 +25,7 @@ from polyfuse.storage.store import RowWriter
 
 Blocks = Iterable[dict[str, Array]]
 
-_FORMULA = r"^\s*[-+=@].|^[\t\r]"
+_FORMULA = r"(?s)^\s*[-+=@].|^[\t\r]"
 _WORK = ".partial"
 
 

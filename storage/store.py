@@ -82,7 +82,7 @@ class Store:
         return tuple(self.manifest["arrays"][name]["shape"])
 
     def dtype(self, name: str) -> np.dtype[Any]:
-        return np.dtype(self.manifest["arrays"][name]["dtype"])
+        return np.dtype(str(self.manifest["arrays"][name]["dtype"]))
 
     def read(self, name: str, where: Any = ...) -> Array:
         return self.arrays.read(name, where)

@@ -1,6 +1,7 @@
 """`polyfuse ingest`: plain files in, a store out."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -49,11 +50,14 @@ def ingest(
             from polyfuse.flows.cluster import connect
 
             executor = stack.enter_context(connect(scheduler, workers))
+        read = partial(
+            read_files, paths, reading, executor=executor, contact_sheet=contact_sheet, overwrite=overwrite
+        )
         if old is None:
-            store = read_files(paths, reading, writer, executor, contact_sheet)
+            store = read(writer)
         else:
             with writer.aside() as batch:
-                store = _append(old, read_files(paths, reading, batch, executor, contact_sheet), writer)
+                store = _append(old, read(batch), writer)
     return describe(store, root)
 
 

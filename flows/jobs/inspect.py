@@ -35,8 +35,8 @@ def _verify(store: Store) -> list[str]:
         for block in store.blocks(name):
             n_rows += len(block)
             if name == "labels":
-                n_missing += np.count_nonzero(block == MISSING)
-                n_rejected += np.count_nonzero(block == REJECTED)
+                n_missing += int(np.count_nonzero(block == MISSING))
+                n_rejected += int(np.count_nonzero(block == REJECTED))
         if n_rows != store.shape(name)[0]:
             raise InputError(f"{store.arrays.folder} is damaged: array {name!r} lacks rows. Write it again.")
         if name == "labels":
@@ -51,7 +51,7 @@ def describe(store: Store, root: Folder, findings: list[str] | None = None) -> d
     sizes = ", ".join(f"{what}: {count:,}" for what, count in {"samples": store.n_rows, **counts}.items())
     details = [f"View {view.name!r}: {view.width:,} features." for view in store.views]
     details += [
-        f"{_COUNTED[name].capitalize()}: {listing(store.read(name, slice(11)), 10)}."
+        f"{_COUNTED[name].capitalize()}: {listing(store.read(name, slice(11)), 10)}"
         for name in ("member", "class")
         if counts.get(_COUNTED[name])
     ]

@@ -9,6 +9,7 @@ import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -16,17 +17,27 @@ from typing import IO, Any
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.storage import limits
 from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, refusing
-from polyfuse.storage.formats.text import ABSENT_WORDS, Column, is_number
+from polyfuse.storage.formats.text import (
+    ABSENT_WORDS,
+    Column,
+    as_text,
+    column_of,
+    is_blank,
+    is_number,
+    values_of,
+)
 from polyfuse.storage.reading import Reading
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _DIALECT = """header=false, quote='"', escape='"', comment='', hive_partitioning=false"""
 _DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")  # 1,234 proves nothing.
+_ONLY_DECIMAL_COMMAS = re.compile(r"(?=.*[;\t])([^,]|(?<=\d),(?=\d))*+")
 _WORDS = {**dict.fromkeys(ABSENT_WORDS, "nan"), "true": "1", "false": "0"}
 
 
@@ -51,6 +62,24 @@ def _file(path: str | Path) -> str:
     return _literal(glob.escape(str(Path(path).absolute())))
 
 
+def _sniff(lines: list[str]) -> str:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as sample, suppress(duckdb.Error):
+        sample.writelines(lines)
+        sample.flush()
+        query = f"SELECT Delimiter FROM sniff_csv({_file(sample.name)}, {_DIALECT}, all_varchar=true)"
+        return str(_database().cursor().sql(query).fetchall()[0][0])
+    return ""
+
+
+def _without_empty_rows(batch: Column) -> Column:
+    empty = np.ones(len(batch), bool)
+    for column in batch:
+        empty &= is_blank(as_text(column) if pa.types.is_string(column.type) else column)
+        if not empty.any():
+            return batch
+    return batch.take(column_of(np.flatnonzero(~empty)))
+
+
 class Delimited(Table):
     """A text file. Columns go by position in every query, so no name in a file ever becomes SQL."""
 
@@ -67,7 +96,10 @@ class Delimited(Table):
             raise InputError(f"--encoding {reading.encoding!r} is unknown. Try utf-16 or cp1252.") from None
         self._skip = reading.skip_rows or 0
         lines = self._first_lines()
-        self._delimiter = self._delimiter_of(lines, reading.delimiter)
+        one_number = reading.decimal == "," and all(is_number(line.strip() or "0") for line in lines[1:])
+        self._delimiter = (
+            ";" if one_number and not reading.delimiter else self._delimiter_of(lines, reading.delimiter)
+        )
         if self._delimiter == " ":
             tidied = list(map(self._tidy, lines))
             self._is_tidy, lines = (
@@ -80,7 +112,7 @@ class Delimited(Table):
             self._lay_out(lines, find_title=reading.skip_rows is None)
         commas = self._delimiter != "," or any('"' in line for line in lines)
         proven = commas and any(_DECIMAL_COMMA.fullmatch(cell) for row in self.head for cell in row)
-        self._decimal = reading.decimal or ("," if proven else ".")
+        self._decimal = (reading.decimal or ("," if proven else ".")) if commas else "."
 
     def _lines(self) -> Iterator[str]:
         opener: Any = gzip.open if self._zipped else open
@@ -118,20 +150,18 @@ class Delimited(Table):
             given = _DELIMITER_NAMES.get(given.lower(), given)
             if len(given) != 1 or given in '"\r\n\0':
                 raise InputError("--delimiter takes one character, 'tab' or 'space'.")
-            return given
+            if any(given in line for line in lines):  # Else it was meant for another of the files.
+                return given
         lines = [line for line in lines if line.strip()]
-        lower = lines[len(lines) // 2 :]  # Below any title.
+        lower = lines[max(min(len(lines) // 2, len(lines) - 2), 0) :]  # Below any title.
         marks = [mark for mark in ",;\t|" if any(mark in line for line in lower)]
+        if all(_ONLY_DECIMAL_COMMAS.fullmatch(line) for line in lower):  # DuckDB would split 1,5;2,5 at them.
+            marks = [mark for mark in marks if mark != ","]
         if len(marks) > 1:  # Sniffing costs more than parsing a small file, so it runs only given a choice.
-            with tempfile.NamedTemporaryFile("w", encoding="utf-8") as sample:
-                sample.writelines(lines)
-                sample.flush()
-                query = f"sniff_csv({_file(sample.name)}, {_DIALECT}, all_varchar=true, null_padding=true)"
-                try:
-                    return str(_database().cursor().sql(f"SELECT Delimiter FROM {query}").fetchall()[0][0])
-                except duckdb.Error:
-                    raise InputError(f"{self}: its columns cannot be told apart. Pass --delimiter.") from None
-        words = {len(line.split()) for line in (lower if lines[2:] else lines)}
+            if (sniffed := _sniff(lines)) not in marks:
+                raise InputError(f"{self}: its columns cannot be told apart. Pass --delimiter.")
+            return sniffed
+        words = {len(line.split()) for line in lower}
         return marks[0] if marks else " " if len(words) == 1 and words != {1} else ","
 
     def _tidy(self, line: str) -> str:
@@ -159,11 +189,14 @@ class Delimited(Table):
             names = names[1:] if names[0] == "#" and len(names) > width else names
         body = [(row + [""] * width)[:width] for _, row in rows]
         if len(names) == width - 1 and body:  # Rows end in a delimiter, or start with R's row names.
-            names = ["", *names] if any(row[-1] for row in body) else [*names, ""]
+            if not any(row[-1] for row in body):
+                names = [*names, ""]
+            elif len({row[0] for row in body}) == len(body) and (width > 2 or not is_number(body[0][0])):
+                names = ["", *names]
         if len(names) < width or any(names[width:]):
             raise InputError(
                 f"{self}: line {self._skip} has {len(names)} columns, and the rows below it have {width}. "
-                "Pass --skip-rows if it is a title, or --delimiter if the columns are split wrongly."
+                "Pass --skip-rows if it is a title, or --delimiter and --decimal if rows are split wrongly."
             )
         self._width = width
         self._places = [at for at in range(width) if names[at] or any(row[at] for row in body)]
@@ -184,34 +217,35 @@ class Delimited(Table):
         )
 
     def _read(
-        self, cells: Sequence[int], numbers: Sequence[int], step: int
+        self, cells: Sequence[int], numbers: Sequence[int], step: int, keep_empty: bool
     ) -> Iterator[tuple[list[Column], Array]]:
         done = 0
+        for batch in self._batches(cells, numbers, step):
+            batch = batch if keep_empty else _without_empty_rows(batch)
+            rest = batch.select(range(len(cells), batch.num_columns))
+            if numbers and pa.types.is_string(rest.column(0).type):
+                values = np.column_stack(
+                    [self._parse(*pair, done) for pair in zip(rest, numbers, strict=True)]
+                )
+            else:
+                values = matrix(rest, len(batch))
+            yield batch.select(range(len(cells))).columns, values
+            done += len(batch)
+
+    def _batches(self, cells: Sequence[int], numbers: Sequence[int], step: int) -> Iterator[Column]:
+        """Read strict CSV at full speed. The rest is tidied first, and its numbers come as text."""
+        done = 0
         if self._is_tidy and self._encoding == "utf-8" and "\\" not in self._source.as_posix():
-            try:
+            with suppress(duckdb.Error, OSError):  # The second reading succeeds, or names what is wrong.
                 for batch in self._scan(self._source, cells, numbers, step, self._zipped):
-                    values = matrix(batch.select(range(len(cells), batch.num_columns)), len(batch))
-                    yield batch.columns[: len(cells)], values
+                    yield batch
                     done += len(batch)
                 return
-            except (duckdb.Error, OSError):
-                pass  # The careful way either reads the rest or names the cell that is wrong.
-        yield from self._read_carefully(cells, numbers, step, done)
-
-    def _read_carefully(
-        self, cells: Sequence[int], numbers: Sequence[int], step: int, done: int
-    ) -> Iterator[tuple[list[Column], Array]]:
-        """Read what strict CSV does not allow: mixed line ends, aligned columns, NA among numbers."""
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="\n") as copy:
             copy.writelines(map(self._tidy, self._lines()))
             copy.flush()
             try:
-                for batch in self._scan(Path(copy.name), [*cells, *numbers], [], step, offset=done):
-                    values = np.empty((len(batch), len(numbers)))
-                    for at, column in enumerate(numbers):
-                        values[:, at] = self._parse(batch.column(len(cells) + at), column, done)
-                    yield batch.columns[: len(cells)], values
-                    done += len(batch)
+                yield from self._scan(Path(copy.name), [*cells, *numbers], [], step, offset=done)
             except (duckdb.Error, OSError) as error:
                 raise InputError(self._explain(str(error))) from error
 
@@ -237,6 +271,9 @@ class Delimited(Table):
             yield from cursor.sql(query).to_arrow_reader(step)
 
     def _parse(self, cells: Column, column: int, rows_above: int) -> Array:
+        with suppress(pa.ArrowInvalid):
+            if self._decimal == ".":
+                return values_of(cells.cast(pa.float64()), np.float64, null=np.nan)
         swap = str.maketrans(",.", ".,") if self._decimal == "," else {}
         values = np.empty(len(cells))
         for row, cell in enumerate(cells.to_pylist()):
@@ -245,8 +282,8 @@ class Delimited(Table):
                 values[row] = float(_WORDS.get(word) or word.translate(swap))
             except ValueError:
                 raise InputError(
-                    f"{self}: {cell[:40]!r} in column {self.names[column]!r}, row {rows_above + row + 1:,} of "
-                    f"the data, is not a number. {self._remedy(word, rows_above + row)}"
+                    f"{self}: {cell[:40]!r} in column {self.names[column]!r}, row {rows_above + row + 1:,} "
+                    f"of the data, is not a number. {self._remedy(word, rows_above + row)}"
                 ) from None
         return values
 

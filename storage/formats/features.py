@@ -10,7 +10,7 @@ from polyfuse.core.members.family import View
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.arrays import block_rows
-from polyfuse.storage.formats.roles import Roles, assign_roles, set_aside_counter
+from polyfuse.storage.formats.roles import Roles, assign_roles, check_options, set_aside_counter
 from polyfuse.storage.formats.samples import Samples
 from polyfuse.storage.formats.tables import Block, Table, list_files, named_tables, without_truth
 from polyfuse.storage.reading import Reading
@@ -26,6 +26,8 @@ def ingest_features(paths: Sequence[str], reading: Reading, writer: StoreWriter)
     samples, views = Samples(reading), list[View]()
     for name, table in named_tables(files, reading):
         roles = assign_roles(table, reading)
+        if len(files) == 1 and reading.truth is None:
+            check_options(reading, roles.options, table)  # Before a mistyped label is taken for a feature.
         if not roles.data:
             raise InputError(
                 f"{table} has no column of features. Pass --delimiter if its columns were not split."
@@ -42,7 +44,7 @@ def ingest_features(paths: Sequence[str], reading: Reading, writer: StoreWriter)
 
 def _write_view(table: Table, roles: Roles, samples: Samples, writer: StoreWriter, view: int) -> None:
     name, dimensions = f"features_{view}", ["sample", f"feature_{view}"]
-    columns = [table.names[at] if table.has_header else str(n) for n, at in enumerate(roles.data)]
+    columns = table.names_of(roles.data)
     writer.put(dimensions[1], np.array(columns, "T"), dimensions[1:])
     n_written = n_read = 0
     with Spill[None]() as spill:
@@ -70,7 +72,7 @@ def _check_finite(table: Table, roles: Roles, block: Block, rows_above: int) -> 
     value = values[row, column]
     named = f" (id {block.text[0][row].as_py()!r})" if roles.id is not None else ""
     raise InputError(
-        f"{table}: column {table.names[roles.data[column]]!r} is {'empty or NaN' if np.isnan(value) else value} "
-        f"in row {rows_above + row + 1:,} of the data{named}. Features must be finite numbers below "
-        f"{_LARGEST:g}: fill the cell in, remove the row, or leave the column out with --ignore."
+        f"{table}: column {table.names[roles.data[column]]!r}, row {rows_above + row + 1:,} of the data"
+        f"{named}, is {'empty or NaN' if np.isnan(value) else value}. Features must be finite numbers "
+        f"below {_LARGEST:g}: fill the cell in, remove the row, or leave the column out with --ignore."
     )

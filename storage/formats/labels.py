@@ -2,6 +2,8 @@
 
 import os
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import groupby
@@ -11,7 +13,7 @@ import pyarrow as pa
 
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.storage import limits
-from polyfuse.storage.formats.text import ABSENT_WORDS, Column, as_text, values_of
+from polyfuse.storage.formats.text import ABSENT_WORDS, Column, as_text, composed, values_of
 
 UNKNOWN = -3  # What `match_labels` and `match_names` give for a name that they cannot place.
 
@@ -28,7 +30,7 @@ def spelling(cell: str) -> str:
     ['1', '1', '1', '1', '007', '0.5', '1.10']
     """
     if cell.isalnum() or not (numeral := _NUMERAL.fullmatch(cell)) or _THOUSANDS.fullmatch(cell):
-        return cell
+        return composed(cell)
     cell = cell.replace(",", ".")
     if (value := Decimal(cell)) == value.to_integral_value():
         return f"{value.to_integral_value():f}" if value else "0"
@@ -122,7 +124,7 @@ def names_of(labels: Array | Sequence[object]) -> list[str]:
 
 def match_names(names: Array | Sequence[str], known: Array | Sequence[str]) -> Array:
     """Return the place of each name in `known`, or UNKNOWN. Letter case counts only where it must."""
-    given, wanted = [str(name) for name in names], [str(name) for name in known]
+    given, wanted = ([composed(str(name)) for name in part] for part in (names, known))
     exact = {name: place for place, name in enumerate(wanted)}
     if all(name in exact for name in given):
         return np.array([exact[name] for name in given], np.int32)
@@ -143,7 +145,7 @@ def match_labels(labels: Array | Sequence[str], known: Array | Sequence[str]) ->
     names, wanted = names_of(labels), names_of(known)
     places = match_names(names, wanted)
     if len(names) > 1 and (places == UNKNOWN).all():  # Class columns often share a prefix.
-        prefix = os.path.commonprefix(names)
+        prefix = os.path.commonprefix(names)  # noqa: RUF071 (these are no paths)
         for cut in range(1, len(prefix) + 1):
             bare = match_names(names_of([name[cut:] for name in names]), wanted)
             if (bare != UNKNOWN).all() and not prefix[:cut].isdigit():
@@ -152,6 +154,13 @@ def match_labels(labels: Array | Sequence[str], known: Array | Sequence[str]) ->
         if names[position].lower() in ABSENT_WORDS:
             places[position] = MISSING
     return places
+
+
+def near_twins(names: Sequence[str]) -> list[str]:
+    """Return the names that differ from another only in letter case, width or a last full stop."""
+    keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names]
+    counts = Counter(keys)
+    return [name for name, key in zip(names, keys, strict=True) if counts[key] > 1]
 
 
 def recode(codes: Array, new_codes: Array) -> Array:

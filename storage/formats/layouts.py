@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from polyfuse.core.errors import InputError
 from polyfuse.storage.formats.labels import match_labels, spelling
-from polyfuse.storage.formats.roles import Roles, has_fractions
+from polyfuse.storage.formats.roles import Roles, has_fractions, set_aside_counter
 from polyfuse.storage.formats.tables import Table
-from polyfuse.storage.formats.text import is_number
+from polyfuse.storage.formats.text import number
 from polyfuse.storage.reading import Reading
 
 _OUTPUT_NAMES = ("prediction", "predicted", "pred", "y_pred", "predicted_label", "output")
@@ -27,16 +25,17 @@ class Layout:
 def lay_out(
     table: Table, name: str, roles: Roles, reading: Reading, *, alone: bool, classes: list[str]
 ) -> Layout:
-    """Tell a wide table, a long table and one member's file apart. A `label` that is an output leaves `roles`.
+    """Tell a wide table, a long table and one member's file apart, and correct `roles` to suit.
 
     Only a file that is given `alone` can be wide. `classes` are those of the truth, if it is known yet.
     """
-    member_column = table.find("member")
-    if member_column not in roles.data:
-        member_column = None
+    known = {*classes, *map(spelling, [] if roles.label is None else table.first_cells(roles.label))}
+    if known and roles.data and table.head[-1][roles.data[0]] not in known:
+        set_aside_counter(table, roles)
+    member_column = table.find("member") if table.find("member") in roles.data else None
     data = [at for at in roles.data if at != member_column]
-    if alone and member_column is None and data and not _are_scores(table, roles, data, classes):
-        return Layout([table.names[at] if table.has_header else str(n) for n, at in enumerate(data)], data)
+    if alone and member_column is None and data and not _are_scores(table, data, known):
+        return Layout(table.names_of(data), data)
     members = [name] if member_column is None else []
     own = table.find(*_OUTPUT_NAMES)
     if own in data:
@@ -45,7 +44,7 @@ def lay_out(
         own, roles.label = roles.label, None
     else:
         own = None
-    if len(data) > 1 or (data and own is None and _are_scores(table, roles, data, classes)):
+    if len(data) > 1 or (data and own is None and _are_scores(table, data, known)):
         return Layout(members, scores=data, member_column=member_column)
     if own is None and not data:
         raise InputError(f"{table} has no column of outputs. Pass --delimiter if its columns were not split.")
@@ -56,17 +55,11 @@ def lay_out(
     return Layout(members, data if own is None else [own], member_column=member_column)
 
 
-def _are_scores(table: Table, roles: Roles, columns: list[int], classes: list[str]) -> bool:
+def _are_scores(table: Table, columns: list[int], classes: set[str]) -> bool:
     """Fractions are scores, unless they are classes."""
-    if not has_fractions(table, columns) or not all(
-        is_number(cell) or not cell for cell in table.first_cells(columns[-1])[:3]
-    ):
-        return False
-    known = {*classes, *map(spelling, table.first_cells(roles.label) if roles.label is not None else [])}
-    return not any(
-        "." in cell and spelling(cell) in known and "." in spelling(cell)
-        for cell in table.first_cells(columns[0])
-    )
+    cells = table.first_cells(columns[0])
+    are_classes = any(number(cell) % 1 > 0 and spelling(cell) in classes for cell in cells)
+    return not are_classes and has_fractions(table, columns)
 
 
 def _label_is_output(table: Table, label: int, data: list[int], reading: Reading) -> bool:
@@ -77,15 +70,8 @@ def _label_is_output(table: Table, label: int, data: list[int], reading: Reading
         return not data or has_fractions(table, data)
     if reading.truth is not None:
         return True
-    scores = np.array(
-        [
-            [float(row[at].replace(",", ".")) if is_number(row[at]) else -np.inf for at in data]
-            for row in table.head
-        ]
-    )
     cells = sorted(set(table.first_cells(label)))
-    places = dict(zip(cells, match_labels(cells, [table.names[at] for at in data]), strict=True))
-    return all(
-        places[row[label]] >= 0 and found[places[row[label]]] == found.max()
-        for row, found in zip(table.head, scores, strict=True)
+    places = dict(zip(cells, match_labels(cells, table.names_of(data)), strict=True))
+    return min(places.values()) >= 0 and not any(
+        number(row[at]) > number(row[data[places[row[label]]]]) for row in table.head for at in data
     )

@@ -1,4 +1,4 @@
-"""NumPy's files. Each matrix is a table, and the vectors beside it are further columns. Nothing is unpickled."""
+"""NumPy's files. Each matrix is a table, with the vectors beside it as columns. Nothing is unpickled."""
 
 import math
 import shutil
@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -69,7 +68,7 @@ def _unpack(path: Path) -> dict[str, Load]:
     return arrays
 
 
-def _loader(path: Path, file: Path, *owners: IO[bytes] | object) -> Load:
+def _loader(path: Path, file: Path, *owners: object) -> Load:
     """`owners` keep a temporary `file` alive for as long as it can be loaded."""
 
     def load(_owners: object = owners) -> Array:
@@ -108,7 +107,7 @@ class Matrix(Table):
         return [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
 
     def _read(
-        self, cells: Sequence[int], numbers: Sequence[int], step: int
+        self, cells: Sequence[int], numbers: Sequence[int], step: int, keep_empty: bool
     ) -> Iterator[tuple[list[Column], Array]]:
         chosen = [
             (part, [at for _, at in run]) for part, run in groupby(map(self._place, numbers), lambda p: p[0])

@@ -23,7 +23,7 @@ from polyfuse.storage.formats.labels import (
 )
 from polyfuse.storage.formats.layouts import Layout, lay_out
 from polyfuse.storage.formats.roles import assign_roles, counts_up
-from polyfuse.storage.formats.samples import Samples
+from polyfuse.storage.formats.samples import Extra, Samples
 from polyfuse.storage.formats.tables import (
     Block,
     Table,
@@ -83,7 +83,7 @@ def best_classes(scores: Array) -> Array:
 
 
 class _Outputs:
-    """Collects tables in any order, and writes them as [sample, member] once samples and classes are known."""
+    """Collects tables, and writes them as [sample, member] once all samples and classes are known."""
 
     def __init__(self, reading: Reading, spill: Spill[_Source]) -> None:
         self.samples = Samples(reading)
@@ -103,9 +103,7 @@ class _Outputs:
         check_distinct([*layout.members, *(self._members.keys() & layout.members)], f"Members in {table}")
         first = len(self._members)
         self._add_members(layout.members, table)
-        headings = tuple(
-            table.names[at] if table.has_header else str(n) for n, at in enumerate(layout.scores)
-        )
+        headings = tuple(table.names_of(layout.scores))
         source = _Source(
             table.path,
             None if long else slice(first, len(self._members)),
@@ -114,7 +112,7 @@ class _Outputs:
         )
         self._sources.append(source)
         cells = layout.labels if layout.member_column is None else [*layout.labels, layout.member_column]
-        extra = "refuse" if self._reading.truth else "add"
+        extra: Extra = "refuse" if self._reading.truth else "add"
         for rows, block in self.samples.join(
             table, roles, layout.scores, cells, extra=extra, partial=True, long=long
         ):
@@ -159,7 +157,8 @@ class _Outputs:
         kept = np.append(self._answered, np.zeros(samples.n_rows, bool))[: samples.n_rows]
         if len(silent := np.flatnonzero(~kept)):
             samples.notes.append(
-                f"{len(silent):,} ids of the truth are in no member's file, and were left out: {samples.listing(silent)}."
+                f"{len(silent):,} ids of the truth are in no member's file, and were left out: "
+                f"{samples.listing(silent)}."
             )
         known = samples.truth.used(kept)[0]
         limits.CLASSES.check(len(known), "The truth")
@@ -218,8 +217,8 @@ class _Outputs:
         if len(names) == 1 < len(truth) or (strange and (strange == names or by_position or not_numbers)):
             raise InputError(
                 f"{source.path} has scores in the columns {listing(names)}, but the classes are "
-                f"{listing(sorted_names(truth)[0])}. Give a member one column of labels, or a column for each "
-                "class, named after it. Leave other columns out with --ignore."
+                f"{listing(sorted_names(truth)[0])}. Give a member one column of labels, or a column for "
+                "each class, named after it. Leave other columns out with --ignore."
             )
         if strange:
             self.samples.notes.append(
@@ -261,7 +260,7 @@ class _Outputs:
             if n_scores
             else block_rows([n_members], codes.dtype)
         )
-        n_absent, examples = np.zeros(n_members, np.int64), {}
+        n_absent, examples = np.zeros(n_members, np.int64), dict[int, Array]()
         for wanted in slices(len(kept), step):
             labels, scores = self._assemble(wanted, codes, polarity, n_scores)
             if not kept[wanted].all():

@@ -65,7 +65,7 @@ class Parquet(Table):
         return columns
 
     def _read(
-        self, cells: Sequence[int], numbers: Sequence[int], step: int
+        self, cells: Sequence[int], numbers: Sequence[int], step: int, keep_empty: bool
     ) -> Iterator[tuple[list[Column], Array]]:
         dtype = number_dtype(_dtype(self._columns[at].type) for at in numbers)
         for batch in self._batches(step):

@@ -6,13 +6,14 @@ from itertools import pairwise
 
 from polyfuse.core.errors import InputError, listing
 from polyfuse.storage.formats.tables import Table
-from polyfuse.storage.formats.text import is_number
+from polyfuse.storage.formats.text import is_number, number
 from polyfuse.storage.reading import Reading
 
 _ROW_NUMBERS = re.compile(
     r"(unnamed: ?\d+(\.\d+)?|index|idx|level_0|__index_level_\d+__|row|rowid|no\.|#)?", re.I
 )
 _IDENTIFIER = re.compile(r"(?i:id|id[-_ .].*|.*[-_ .](id|uuid))|.*[a-z]I[dD]")
+_ROLES = ("label", "id", "group")
 _COUNTED_ROWS = 10  # Fewer rows may count up by chance.
 
 
@@ -29,30 +30,40 @@ class Roles:
 
 def assign_roles(table: Table, reading: Reading, *, is_truth: bool = False) -> Roles:
     """Place the columns that options or the header name, and set aside those that only number the rows."""
-    _check_title(table, reading)
-    roles = Roles()
-    ignored = {_given(table, wanted, roles) for wanted in reading.ignore}
-    for role in ("label", "id", "group"):
-        wanted, found = getattr(reading, role), None
-        if wanted is not None:  # With a truth file, a label's position is its position there.
-            found = _given(
-                table, wanted, roles, by_name=role == "label" and bool(reading.truth) and not is_truth
-            )
-        if found is not None and found in ignored:
-            raise InputError(f"{table}: column {table.names[found]!r} is given more than one role.")
-        setattr(roles, role, found)
-        ignored |= {found}
-    for role in ("label", "id", "group"):
-        if getattr(roles, role) is None:
-            found = table.find(role)
-            setattr(roles, role, None if found in ignored else found)
-    if reading.id is not None and roles.id is None and table.has_header:
-        table.column(reading.id)
-    ignored |= {roles.label, roles.id, roles.group}
-    roles.data = [at for at in range(len(table.names)) if at not in ignored]
+    keys = [name for name in ("label", "id", reading.label, reading.id) if name and not is_number(name)]
+    surely_headed = not table.is_text or any(name.casefold() in table.folded_names for name in keys)
+    if not surely_headed:
+        _check_title(table, keys)
+    roles = _named_roles(table, reading, is_truth)
     _set_aside_identifiers(table, roles)
-    _check_header(table, reading, roles)
+    if table.has_header and not surely_headed and roles.index is None:
+        _check_header(table, roles)
     return roles
+
+
+def _named_roles(table: Table, reading: Reading, is_truth: bool) -> Roles:
+    """An option may name a column that only some of the files have."""
+    taken = {wanted: table.lookup(wanted) for wanted in reading.ignore}
+    places: dict[str, int | None] = {}
+    for role in _ROLES:
+        if (wanted := getattr(reading, role)) is not None:
+            elsewhere = (
+                role == "label" and reading.truth and not is_truth
+            )  # Its position is the truth file's.
+            found = None if elsewhere and is_number(wanted) else table.lookup(wanted)
+            if found is not None and found in taken.values():
+                raise InputError(f"{table}: column {table.names[found]!r} is given more than one role.")
+            places[role] = taken[wanted] = found
+    used = set(taken.values())
+    for role in _ROLES:
+        if places.get(role) is None and (found := table.find(role)) not in used:
+            places[role] = found
+    if reading.id is not None and places.get("id") is None and table.has_header:
+        table.column(reading.id)  # Else this file would join by position, unnoticed.
+    used.update(places.values())
+    data = [at for at in range(len(table.names)) if at not in used]
+    options = {wanted for wanted, found in taken.items() if found is not None}
+    return Roles(places.get("label"), places.get("id"), places.get("group"), data=data, options=options)
 
 
 def check_options(reading: Reading, found: set[str], table: Table) -> None:
@@ -62,19 +73,8 @@ def check_options(reading: Reading, found: set[str], table: Table) -> None:
             table.column(wanted)
 
 
-def _given(table: Table, wanted: str, roles: Roles, *, by_name: bool = False) -> int | None:
-    found = table.find(wanted) if by_name else table.lookup(wanted)
-    if found is not None:
-        roles.options.add(wanted)
-    return found
-
-
-def _is_fraction(cell: str) -> bool:
-    return is_number(cell) and float(cell.replace(",", ".")) % 1 > 0
-
-
 def has_fractions(table: Table, columns: list[int]) -> bool:
-    return any(_is_fraction(row[at]) for row in table.head for at in columns)
+    return any(number(row[at]) % 1 > 0 for row in table.head for at in columns if not row[at].isdigit())
 
 
 def counts_up(cells: list[str]) -> bool:
@@ -84,19 +84,14 @@ def counts_up(cells: list[str]) -> bool:
 
 def _set_aside_identifiers(table: Table, roles: Roles) -> None:
     """An id or a row number among the data would leak the order of the rows, and with it often the class."""
-    for at in [
-        at
-        for at in roles.data
-        if _ROW_NUMBERS.fullmatch(table.names[at]) or _IDENTIFIER.fullmatch(table.names[at])
-    ]:
-        name, cells = table.names[at], table.first_cells(at)
-        distinct, is_index = len(set(cells)) == len(cells), _ROW_NUMBERS.fullmatch(name)
-        if (
-            has_fractions(table, [at])
-            or (len(roles.data) == 1
-            and roles.label is None)
-            or (is_index and not distinct and at > 0)
-        ):
+    for at in list(roles.data):
+        name = table.names[at]
+        if not ((is_index := _ROW_NUMBERS.fullmatch(name)) or _IDENTIFIER.fullmatch(name)):
+            continue
+        cells = table.first_cells(at)
+        distinct = len(set(cells)) == len(cells)
+        is_all_there_is = len(roles.data) == 1 and roles.label is None
+        if is_all_there_is or has_fractions(table, [at]) or (is_index and at > 0 and not distinct):
             continue
         roles.data.remove(at)
         if roles.id is None and distinct and not (is_index and all(map(is_number, cells))):
@@ -120,41 +115,30 @@ def set_aside_counter(table: Table, roles: Roles) -> None:
         roles.notes.append(f"Column {table.names[first]!r} is a row index, and was left out.")
 
 
-def _check_title(table: Table, reading: Reading) -> None:
+def _check_title(table: Table, keys: list[str]) -> None:
     """Refuse a table whose real header was read as a row."""
-    wanted = {
-        name.casefold() for name in ("label", "id", reading.label, reading.id) if name and not is_number(name)
-    }
-    if table.has_header and wanted & {name.casefold() for name in table.names}:
-        return
-    for number, row in enumerate(table.head[:10]):
-        if found := wanted.intersection(map(str.casefold, row)):
-            remedy = "Pass --skip-rows." if table.has_header or number else "Leave out --no-header."
-            raise InputError(
-                f"{table}: a row of data holds {listing(found)}, and looks like the header. {remedy}"
-            )
+    wanted = set(map(str.casefold, keys))
+    for position, row in enumerate(table.head[:10]):
+        for at, cell in enumerate(row):
+            # Among labels, "id" is Indonesian.
+            if cell.casefold() in wanted and (
+                cell != "id" or len(set(table.first_cells(at))) == len(table.head)
+            ):
+                remedy = "Pass --skip-rows." if table.has_header or position else "Leave out --no-header."
+                raise InputError(
+                    f"{table}: a row of data holds {cell!r}, and looks like the header. {remedy}"
+                )
 
 
-def _check_header(table: Table, reading: Reading, roles: Roles) -> None:
+def _check_header(table: Table, roles: Roles) -> None:
     """Refuse a table whose first sample was read as the header."""
-    if not table.has_header or not table.is_text or roles.index is not None:
-        return
-    if any(
-        table.find(name) is not None
-        for name in ("label", "id", reading.label, reading.id)
-        if name and not is_number(name)
-    ):
-        return
     columns = roles.data or [at for at in (roles.label,) if at is not None]
     names = [table.names[at] for at in columns]
-    if (counts_up(table.names) and table.names[0] == "0") or (len(names) > 2 and counts_up(names)):
-        return  # As pandas names columns.
-    if all(map(is_number, names)) and len(names) > 8:
-        if all(float(a.replace(",", ".")) < float(b.replace(",", ".")) for a, b in pairwise(names)):
-            return  # Wavelengths, say.
+    by_pandas = (counts_up(table.names) and table.names[0] == "0") or (len(names) > 2 and counts_up(names))
+    wavelengths = len(names) > 8 and all(left < right for left, right in pairwise(map(number, names)))
     like_data = sum(is_number(table.names[at]) or table.names[at] in table.first_cells(at) for at in columns)
-    if names and like_data >= max(len(names) - 1, 2 if names[1:] else 1):
+    if like_data >= max(len(names) - 1, 1) and not by_pandas and not wavelengths:
         raise InputError(
             f"{table}: the first row ({listing(table.names)}) looks like data, not like column names. "
-            "Pass --no-header, or name a column 'id' or 'label'."
+            "Pass --no-header, or --skip-rows if it is a title, or name a column 'id' or 'label'."
         )

@@ -1,5 +1,6 @@
 """Lines up the rows of several files, by id or by position, and gathers their truth and groups."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -11,7 +12,7 @@ from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.formats.labels import Vocabulary, recode, sorted_names
+from polyfuse.storage.formats.labels import Vocabulary, near_twins, recode, sorted_names
 from polyfuse.storage.formats.roles import Roles, assign_roles, check_options
 from polyfuse.storage.formats.tables import Block, Table, open_table
 from polyfuse.storage.formats.text import (
@@ -33,6 +34,7 @@ Extra = Literal["add", "skip", "refuse"]  # What becomes of an id that no earlie
 
 _LOOKUP_BYTES = 2**26  # Every lookup hashes all ids anew, so one serves many blocks.
 _ID_ROWS = 2**17
+_SUMMARY = re.compile("(grand )?totals?|sum|mean|average", re.I)
 
 
 class _Shared:
@@ -132,7 +134,7 @@ class Samples:
             (at, to) for at, to in ((roles.label, self.truth), (roles.group, self._groups)) if at is not None
         ]
         key = [at for at in (roles.id, roles.index) if at is not None][:1]
-        gaps = partial and not key and not shared
+        gaps = table.is_text and partial and not key and not shared
         blocks = table.blocks(key, numbers, [*labels, *(at for at, _ in shared)], keep_empty=gaps)
         if long and self._first is None:
             self._first, self._ids = table, column_of([])
@@ -152,14 +154,21 @@ class Samples:
                         f"{conflict[1]}. Files join by their 'id' column, or else by position."
                     )
             yield rows, block
+        self._check_no_second_header(table, roles)
         if self._by_position and self._reordered:
             raise InputError(
                 f"{self._by_position} has no ids, and {self._reordered} has its rows in another order than "
                 "other files, so they cannot be lined up. Give every file an 'id' column."
             )
 
+    def _check_no_second_header(self, table: Table, roles: Roles) -> None:
+        """Files that were pasted together repeat their header, which would pass for a sample."""
+        heading = "" if roles.label is None else table.names[roles.label]
+        if heading.lower() == "label" and heading in self.truth.vocabulary.names:
+            raise InputError(f"{table} repeats its header among the rows. Remove the copy.")
+
     def _in_order(self, table: Table, roles: Roles, blocks: Iterable[Block]) -> Iterator[tuple[Rows, Block]]:
-        n_rows, keys = 0, []
+        n_rows, keys = 0, list[Column]()
         for block in blocks:
             rows = slice(n_rows, n_rows + len(block))
             n_rows, keys = rows.stop, keys + block.text
@@ -261,10 +270,14 @@ class Samples:
             if self._by_position:
                 self.notes.append(f"{self._by_position.path.name} has no ids, and was joined by position.")
         names, truth = self.truth.used(kept)
+        if self._ids is not None and truth[-1] == MISSING and _SUMMARY.fullmatch(self._ids[-1].as_py()):
+            raise InputError(f"{self._first} ends in a row of totals, with {self.name(-1)}. Remove that row.")
         ordered, places = sorted_names(list(dict.fromkeys([*names, *classes])))
         writer.put("class", ordered, ["class"])
         if names:
             writer.put("truth", recode(truth, places.astype(code_dtype(len(ordered)))), ["sample"])
+            if len(names) <= limits.CLASSES.most and (twins := near_twins(names)):
+                self.notes.append(f"These classes look alike, and were kept apart: {listing(twins)}.")
             if len(unlabelled := np.flatnonzero(kept)[truth == MISSING]):
                 self.notes.append(f"{len(unlabelled):,} samples have no label: {self.listing(unlabelled)}.")
         if self._groups.is_given:
@@ -317,7 +330,7 @@ def _without_last_gap(blocks: Iterable[Block], n_expected: int) -> Iterator[Bloc
     held: list[Block] = []
     n_read = 0
     for block in blocks:
-        filled = np.flatnonzero(~block.empty_rows())
+        filled = np.flatnonzero(~np.all([*np.isnan(block.numbers.T), *map(is_blank, block.labels)], axis=0))
         cut = max(filled[-1] + 1 if len(filled) else 0, min(n_expected - n_read, len(block)))
         n_read += len(block)
         if cut:

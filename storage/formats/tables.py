@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pyarrow as pa
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
-from polyfuse.storage.formats.text import Column, as_text, column_of, is_blank
+from polyfuse.storage.formats.text import Column, as_text, column_of
 from polyfuse.storage.reading import Reading
 
 HEAD_ROWS = 100
@@ -40,15 +41,6 @@ class Block:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def empty_rows(self) -> Array:
-        empty: Array = np.isnan(self.numbers[:, :1]).all(1)
-        for column in (*self.text, *self.labels):
-            if not empty.any():
-                return empty
-            empty &= is_blank(column)
-        empty[empty] = np.isnan(self.numbers[empty]).all(1)
-        return empty
-
     def take(self, chosen: Array) -> "Block":
         rows = column_of(np.flatnonzero(chosen))
         text, labels = ([column.take(rows) for column in part] for part in (self.text, self.labels))
@@ -66,31 +58,44 @@ class Table(ABC):
     def __str__(self) -> str:
         return str(self.path)
 
+    @cached_property
+    def folded_names(self) -> list[str]:
+        return [name.casefold() for name in self.names] if self.has_header else []
+
     def find(self, *names: str) -> int | None:
         """Return the position of the first of these columns that the header has, in any letter case."""
-        folded = [name.casefold() for name in self.names] if self.has_header else []
         for name in names:
-            if self.has_header and self.names.count(name) == 1:
+            count = self.folded_names.count(name.casefold())
+            if count == 1:
+                return self.folded_names.index(name.casefold())
+            if count and self.names.count(name) == 1:
                 return self.names.index(name)
-            if folded.count(name.casefold()) > 1:
+            if count:
                 raise InputError(f"{self} has several columns named {name!r}. Rename or remove the others.")
-            if name.casefold() in folded:
-                return folded.index(name.casefold())
         return None
 
     def lookup(self, wanted: str) -> int | None:
         """Return the position of a column that an option gives by name or by position."""
-        found = self.find(wanted.strip())
-        if found is None and re.fullmatch(r"-?[0-9]{1,9}", wanted):
-            width = len(self.names)
-            return int(wanted) % width if -width <= int(wanted) < width else None
-        return found
+        named, width = self.find(wanted.strip()), len(self.names)
+        if not re.fullmatch(r"-?[0-9]{1,9}", wanted) or not -width <= int(wanted) < width:
+            return named
+        placed = int(wanted) % width
+        if named is not None and named != placed:
+            raise InputError(
+                f"{self}: {wanted} is one column's name and another's position. "
+                f"Count from the end: {named - width} is the first, and {placed - width} the second."
+            )
+        return placed
 
     def column(self, wanted: str) -> int:
         """Like `lookup`, for a column that must be there."""
         if (found := self.lookup(wanted)) is None:
             raise InputError(f"{self} has no column {wanted!r}. Its columns are {listing(self.names, 8)}.")
         return found
+
+    def names_of(self, columns: Sequence[int]) -> list[str]:
+        """Return these columns' names. Without a header they are numbered among themselves."""
+        return [self.names[at] if self.has_header else str(nth) for nth, at in enumerate(columns)]
 
     def first_cells(self, column: int) -> list[str]:
         return [row[column] for row in self.head]
@@ -106,16 +111,14 @@ class Table(ABC):
         """Yield the columns at these positions. A text file's empty rows are left out, unless kept."""
         step = min(max(_BLOCK_CELLS // len(self.names), 1), 2**17)
         with refusing(self.path):
-            for columns, values in self._read([*text, *labels], numbers, step):
+            for columns, values in self._read([*text, *labels], numbers, step, keep_empty):
                 block = Block(list(map(as_text, columns[: len(text)])), values, columns[len(text) :])
-                if self.is_text and not keep_empty and (empty := block.empty_rows()).any():
-                    block = block.take(~empty)
                 if len(block):
                     yield block
 
     @abstractmethod
     def _read(
-        self, cells: Sequence[int], numbers: Sequence[int], step: int
+        self, cells: Sequence[int], numbers: Sequence[int], step: int, keep_empty: bool
     ) -> Iterator[tuple[list[Column], Array]]:
         """Yield about `step` rows at a time: the columns `cells` as they are, and `numbers` as a matrix."""
 

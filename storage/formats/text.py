@@ -1,6 +1,7 @@
 """Cells as text, and the way from Arrow to NumPy and back. Arrow's own way imports pandas, which is slow."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,17 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def values_of(column: Column, dtype: Any, null: int | None = None) -> Array:
+def composed(text: str) -> str:
+    """Systems differ on whether an accent is a character of its own."""
+    return unicodedata.normalize("NFC", text)
+
+
+def number(cell: str) -> float:
+    """Return a cell's value, or NaN if it is no number."""
+    return float(cell.replace(",", ".")) if is_number(cell) else np.nan
+
+
+def values_of(column: Column, dtype: Any, null: float | None = None) -> Array:
     """Return a numeric column that is of `dtype`, with `null` where it has no value."""
     if not len(column):
         return np.empty(0, dtype)
@@ -55,13 +66,17 @@ def as_text(column: Column) -> Column:
     if pa.types.is_floating(column.type):  # Arrow would spell a large whole number with an exponent.
         cells = ["" if value != value or value is None else value for value in column.to_pylist()]
         return column_of([str(cell).removesuffix(".0") for cell in cells])
-    return pc.ascii_trim_whitespace(column.cast(pa.string()))
+    text = column.cast(pa.string())
+    content = np.frombuffer(text.buffers()[2] or b"", np.uint8)
+    if not len(content) or 32 < content.min() <= content.max() < 128:
+        return text
+    return pc.utf8_normalize(pc.utf8_trim_whitespace(text), "NFC")
 
 
 def is_blank(column: Column) -> Array:
     if pa.types.is_string(column.type):
         return np.asarray(values_of(pc.binary_length(column), np.int32, null=0) == 0)
-    return flags(column.is_null(nan_is_null=True))
+    return flags(column.is_null())
 
 
 def strings(column: Column) -> Array:
