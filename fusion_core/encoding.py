@@ -38,8 +38,8 @@ def encode(outputs: Any, truth: Any, *, reject_label: Any = None) -> Encoded:
     others = names[np.array([name not in known for name in names.tolist()], bool)]
     if len(others) > _MOST_OTHERS:
         raise InputError(
-            f"The outputs hold {len(others):,} labels that the truth never has, such as {listing(others, 3)}, "
-            f"and the limit is {_MOST_OTHERS:,}. Are they scores? Give each member's label."
+            f"The outputs hold {len(others):,} labels that the truth never has, such as "
+            f"{listing(others, 3)}, and the limit is {_MOST_OTHERS:,}. Are they scores?"
         )
     labels = _recode(codes, names, [*classes.tolist(), *others.tolist()], reject_label)
     return Encoded(labels, truth, classes, others)

@@ -12,7 +12,7 @@ from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.diversity.entropy import N_SUMS, fixed_point_scale, logarithms
 from polyfuse.core.diversity.measures import agreement_from, information_from, redundancy_from
 from polyfuse.core.diversity.tables import count_outcomes
-from polyfuse.core.diversity.tiles import class_sums, code_range, tiles
+from polyfuse.core.diversity.tiles import by_class, class_sums, code_range, tiles
 from polyfuse.core.encoding import Encoded, encode
 from polyfuse.core.errors import InputError
 
@@ -32,8 +32,8 @@ def conditional_mutual_information(outputs: Any, truth: Any) -> Array:
 def redundancy(outputs: Any, truth: Any) -> Array:
     """Return that information corrected for chance: 0 for independent members, 1 for a clone.
 
-    It is (CMI - E) / (mean of H(A | class) and H(B | class) - E), where E is the CMI expected when members are
-    shuffled within each class. It may be negative, and is NaN where the denominator is 0.
+    It is (CMI - E) / (mean of H(A | class) and H(B | class) - E), where E is the CMI expected when members
+    are shuffled within each class. It may be negative, and is NaN where the denominator is 0.
 
     >>> outputs = [[0, 0, 0], [0, 0, 1], [1, 1, 0], [1, 1, 1]]
     >>> redundancy(outputs, [0, 0, 0, 0])[0].round(4).tolist()
@@ -76,15 +76,10 @@ def _encode(outputs: Any, truth: Any) -> Encoded:
 
 def _sums(labels: Array, truth: Array, n_classes: int, *, chance: bool) -> Array:
     n_rows, n_members = labels.shape
-    order = np.argsort(truth, kind="stable")
-    bounds = np.searchsorted(truth[order], np.arange(n_classes + 1, dtype=np.int64)).tolist()
-    rows = {code: order[bounds[code] : bounds[code + 1]] for code in range(n_classes)}
     codes = code_range(int(labels.min()), int(labels.max()), n_classes)
     labels = labels.astype(code_dtype(codes.stop), copy=False)
-    logs = logarithms(fixed_point_scale(n_rows), max(map(len, rows.values())), chance=chance)
+    logs = logarithms(fixed_point_scale(n_rows), n_rows, chance=chance)
     sums = np.zeros((n_members, n_members, N_SUMS), np.int64)
     for tile in tiles(n_members):
-        part = tile.take(labels)
-        classes = ((code, part.take(where, axis=0)) for code, where in rows.items() if len(where))
-        tile.add_to(sums, class_sums(classes, tile, codes, logs))
+        tile.add_to(sums, class_sums(by_class(tile.take(labels), truth), tile, codes, logs))
     return sums

@@ -250,9 +250,10 @@ def _add_gapped_pair(
 
 @kernel
 def add_margins(
-    first: Array, sizes: Array, missing: Array, total: int, split: int, scale: float, table: Array, memo: Array, sums: Array,
+    first: Array, sizes: Array, missing: Array,
+    total: int, split: int, scale: float, table: Array, memo: Array, sums: Array,
 ) -> None:  # fmt: skip
-    """Add all but CELLS for the pairs that miss nothing: there a member's margins are the same in every pair."""
+    """Add all but CELLS for the pairs that miss nothing, in all of which a member has the same margins."""
     n_members = len(missing)
     own = np.zeros(n_members, np.int64)
     margins = np.zeros((len(sizes), 2), np.int64)

@@ -77,7 +77,7 @@ def _number_columns(
     start: Array,
     owner: Array,
 ) -> None:
-    """Turn each tally into its column's number. `start` is left one column late, for `_fill_lists` to advance."""
+    """Turn each tally into its column's number. `start` is one column late until the lists are filled."""
     n_members, n_rare = len(tally), np.int64(first[-1])
     column = listed = 0
     for member in range(n_members):

@@ -1,7 +1,7 @@
 """Integer tables of how often two members' labels meet. Tables of separate row blocks add up.
 
-Every function takes labels[sample, member] of one tile. If `split` is 0 the tile pairs each member with itself
-and all later ones; otherwise it pairs the members before `split` with the rest.
+Every function takes labels[sample, member] of one tile. If `split` is 0 the tile pairs each member with
+itself and all later ones; otherwise it pairs the members before `split` with the rest.
 """
 
 from typing import Any
@@ -15,13 +15,15 @@ from polyfuse.core.compiled import kernel
 from polyfuse.core.diversity.layout import Columns
 from polyfuse.core.reduction import State, slices
 
+N_OUTCOMES = 4
+
 _WORD = 64
 _WORDS_AT_ONCE = 8
 _PLANE_BYTES = 2**22
 
 
 def count_outcomes(labels: Array, truth: Array, split: int) -> Array:
-    """Return [left, right, 4]: of the samples that both answered, those that both, either one or neither got right."""
+    """Return [left, right, 4]: shared samples that both, only the left, only the right or neither got right."""
     n_rows, n_members = labels.shape
     wanted = [truth, np.broadcast_to(MISSING, n_rows)] if labels.min() == MISSING else [truth]
     counts, width = _count_bits(labels, wanted, split), len(wanted)

@@ -1,6 +1,6 @@
 """Sums over a tile of member pairs. Tiles, and the classes in one, are independent pieces of work."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +49,14 @@ def tiles(n_members: int, side: int = SIDE) -> list[Tile]:
 def code_range(lowest: int, highest: int, n_classes: int) -> range:
     """Return the codes that tables need: every label's and every class's, and at least two."""
     return range(min(lowest, 0), max(highest + 1, n_classes, 2))
+
+
+def by_class(labels: Array, truth: Array) -> Iterator[tuple[int, Array]]:
+    """Yield each class that has samples, with a copy of their labels."""
+    order = np.argsort(truth, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(truth[order])) + 1):
+        if (code := int(truth[rows[0]])) >= 0:
+            yield code, labels.take(rows, axis=0)
 
 
 def class_sums(classes: Iterable[tuple[int, Array]], tile: Tile, codes: range, logs: Logarithms) -> Array:
