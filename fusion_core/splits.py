@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.reduction import slices
 
 _BOOTSTRAP, _FOLDS = range(2)
+_ONE = np.uint8(1)
 
 
 def random_stream(seed: int, *purpose: int) -> np.random.Generator:
@@ -43,9 +45,9 @@ class Resampling:
             return weights
         # Each unit draws one unit of its own stratum. Draws follow row order, not the classes' names.
         sizes = np.bincount(strata)
-        draws = random_stream(self.seed, _BOOTSTRAP, split).random(len(strata))
-        draws *= sizes[strata]
-        picks = draws.astype(np.intp)
-        picks += (np.cumsum(sizes) - sizes)[strata]
-        drawn = np.argsort(strata, kind="stable")[picks]
-        return np.bincount(drawn, minlength=len(strata)).astype(np.uint8)
+        firsts, order = np.cumsum(sizes) - sizes, np.argsort(strata, kind="stable")
+        rng, weights = random_stream(self.seed, _BOOTSTRAP, split), np.zeros(len(strata), np.uint8)
+        for units in slices(len(strata), 2**18):
+            own = strata[units]
+            np.add.at(weights, order[firsts[own] + (rng.random(len(own)) * sizes[own]).astype(np.intp)], _ONE)
+        return weights

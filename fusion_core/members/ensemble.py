@@ -45,6 +45,9 @@ class Ensemble:
             )
         )
 
+    def __bool__(self) -> bool:
+        return bool(self.families)
+
     @property
     def owners(self) -> Array:
         """Each member's family."""

@@ -13,7 +13,7 @@ from polyfuse.core.rules.smoothing import smooth, tune_decay
 from polyfuse.core.sampling import merge_samples, sample_rows
 
 _COUNTER_BYTES = 48  # Per cell, beside its key.
-_SMOOTHED_BYTES = 2**27
+_SMOOTHED_BYTES = 96 * 2**20
 _TUNING_ROWS = 1024
 
 

@@ -7,28 +7,30 @@ from polyfuse.core.reduction import State
 from polyfuse.core.rules.rule import Rule
 
 
-class Borda(Rule):
+class _ByRank(Rule):
+    needs = "scores"
+    costly = True  # Ranking every class for every member takes longer than a smoothed table.
+
+
+class Borda(_ByRank):
     name = "borda"
     summary = "The sum of the members' rank points."
-    needs = "scores"
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return borda(outputs.known_scores)
 
 
-class HighestRank(Rule):
+class HighestRank(_ByRank):
     name = "highest-rank"
     summary = "The best rank that any member gives."
-    needs = "scores"
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return highest_rank(outputs.known_scores)
 
 
-class ReciprocalRank(Rule):
+class ReciprocalRank(_ByRank):
     name = "reciprocal-rank"
     summary = "The sum of the reciprocal ranks."
-    needs = "scores"
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return reciprocal_rank(outputs.known_scores)

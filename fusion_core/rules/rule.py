@@ -42,7 +42,7 @@ class Rule:
     name: ClassVar[str]
     summary: ClassVar[str]
     needs: ClassVar[Need] = "labels"
-    costly: ClassVar[bool] = False  # Too slow to refit for every replicate.
+    costly: ClassVar[bool] = False  # Too slow to run on every replicate.
     tabular: ClassVar[bool] = False  # Its scores count training samples.
     divisible: ClassVar[bool] = False  # It honours `Setting.partition`.
 

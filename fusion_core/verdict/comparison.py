@@ -35,7 +35,7 @@ def _critical_value(n_units: int) -> float:
 
 
 def rate_interval(
-    hits: Array, sizes: Array, *, n_independent: int | None = None, less: float = 0.0
+    hits: Array, sizes: Array, *, n_independent: float | None = None, less: float = 0.0
 ) -> Interval:
     """Return a 95% interval for sum(hits) / sum(sizes) - less (Korn and Graubard's effective size).
 

@@ -1,0 +1,195 @@
+"""Evaluates classifiers: the stages in their order, and what comes of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError
+from polyfuse.core.members.ensemble import Ensemble
+from polyfuse.core.reduction import State
+from polyfuse.core.rules import RULES
+from polyfuse.core.rules.bins import Bins
+from polyfuse.core.splits import Resampling
+from polyfuse.core.verdict.confidence import N_LEVELS, calibrate
+from polyfuse.flows.evaluation.batch import Basis
+from polyfuse.flows.evaluation.candidates import BASELINE, REPLICATE_VOTE, Candidate, choose_candidates
+from polyfuse.flows.evaluation.design import Census, Design
+from polyfuse.flows.evaluation.figures import Scoreboard, Verdict
+from polyfuse.flows.evaluation.fuser import Fuser
+from polyfuse.flows.evaluation.members import describe_members, study_members
+from polyfuse.flows.evaluation.promise import settle_promise, units_to_set_aside
+from polyfuse.flows.evaluation.report import Plots, classifier_report, shown_classes
+from polyfuse.flows.evaluation.sources import Source
+from polyfuse.flows.evaluation.stages import Evaluation
+from polyfuse.flows.images import acquisition
+from polyfuse.flows.redundancy import measure_diversity, require_room_for_pairs
+from polyfuse.flows.report.model import Report
+from polyfuse.flows.session import Session
+from polyfuse.storage.alignment import column_names
+
+
+def evaluate_classifiers(
+    session: Session,
+    source: Source,
+    resampling: Resampling,
+    *,
+    rules: Sequence[str],
+    keep: int | None,
+    promise: float | None,
+) -> tuple[dict[str, Any], Report]:
+    store, names, census = source.store, source.member_names, Census.of(source.store)
+    design = Design(resampling, units_to_set_aside(promise, census) if promise else 0)
+    if resampling.folds and resampling.n_splits > (n_units := census.n_units - design.set_aside):
+        raise InputError(
+            f"--folds is {resampling.n_splits}, but there are only {n_units} {census.unit} to share."
+        )
+    require_room_for_pairs(len(names))
+    candidates, left_out = choose_candidates(source, rules, keep)
+    evaluation = Evaluation(session, source, design)
+
+    orders = evaluation.hold_out(candidates)
+    tallies, apparent = evaluation.tallies(len(candidates)), evaluation.apparent(candidates)
+    board = Scoreboard(candidates, tallies, apparent, census, not resampling.folds)
+    verdict = board.recommend(
+        _eligible(candidates, rules), members_are_free=bool(source.ensemble), seed=resampling.seed
+    )
+    chosen = candidates[verdict.recommended]
+    shown, class_names = shown_classes(store.read("class"), tallies["all"]["by_class"][verdict.recommended])
+    details = evaluation.details(verdict.recommended, len(candidates), shown)
+    confidence = calibrate(details["levels"])
+
+    basis, state = evaluation.fit_final(chosen)
+    used, kept = _members_of(source, chosen, basis, state)
+    least_level, promised = None, {}
+    if promise:
+        counts = (
+            evaluation.count_calibration(chosen, basis, state, kept)
+            if design.set_aside
+            else np.zeros((N_LEVELS, 2))
+        )
+        least_level, entry = settle_promise(
+            promise, details["levels"], counts, confidence, design.set_aside, census
+        )
+        promised = {"promise": entry}
+    fuser = Fuser(
+        chosen.rule(source),
+        state,
+        used=used,
+        kept=kept,
+        confidence=confidence,
+        least_level=least_level,
+        member_states=basis.members[0],
+        **_vocabulary(source, used),
+    )
+    fuser.save(
+        session.run.fuser,
+        {"kind": store.manifest.get("images", store.kind), **store.manifest.get("reading", {})},
+    )
+    session.run.results.put("confidence", confidence, ["margin_level"])
+    session.run.results.put("class", fuser.classes, ["class"])
+
+    diversity, diversity_sections = measure_diversity(session, evaluation.member_labels())
+    suspects = {} if source.ensemble else evaluation.suspects()
+    acquired, failures = acquisition(store, verdict.estimate)
+    findings = {
+        **_headline(board, verdict, [names[member] for member in kept]),
+        **promised,
+        **_rule_figures(board, source, rules),
+        "rules_left_out": left_out,
+        "data": _describe_data(source, design, census),
+        "checks": {
+            "duplicates": diversity["duplicates"],
+            "constant": diversity["constant"],
+            **{kind: [names[member] for member in members] for kind, members in suspects.items()},
+        },
+        "diversity": diversity,
+        **acquired,
+    }
+    if len(names) > 1 and (keep or not rules):
+        rule = candidates[verdict.best_fusion].name
+        study = study_members(evaluation, rule, keep)
+        findings["member_count"] = {"rule": rule, "members": study.sizes, "accuracy": study.accuracies}
+        if keep and chosen.keep:
+            findings["selection"] = describe_members(
+                study, kept, orders, session.run.results.read("redundancy"), names
+            )
+    plots = Plots(
+        {c.name: board.split_accuracies(n) for n, c in enumerate(candidates) if c.view is None},
+        details["levels"],
+        details["confusion"],
+        class_names,
+    )
+    return findings, classifier_report(findings, plots, diversity_sections, failures)
+
+
+def _eligible(candidates: Sequence[Candidate], rules: Sequence[str]) -> list[int]:
+    """Rules that the user named are the only ones to recommend, even if the best member does as well."""
+    pooled = [number for number, candidate in enumerate(candidates) if candidate.view is None]
+    return pooled if not rules or BASELINE in rules else pooled[1:]
+
+
+def _members_of(source: Source, chosen: Candidate, basis: Basis, state: State) -> tuple[Array, Array]:
+    """Return the members that the fuser takes, and those among them that it needs."""
+    used = chosen.members(source, basis.orders[0])
+    used = np.arange(source.setting.n_members) if used is None else used
+    return used, state["order"][:1] if chosen.name == BASELINE and not source.has_missing else used
+
+
+def _vocabulary(source: Source, used: Array) -> dict[str, Any]:
+    store, names = source.store, np.array(source.member_names)
+    return {
+        "classes": store.read("class"),
+        "other_labels": np.empty(0, str) if source.ensemble else store.read("other_label"),
+        "members": names,
+        "polarity": np.ones(len(names), np.int8) if source.ensemble else store.read("polarity"),
+        "ensemble": source.ensemble.keep(used) if source.ensemble else Ensemble(()),
+        "columns": column_names(store),
+    }
+
+
+def _headline(board: Scoreboard, verdict: Verdict, kept: list[str]) -> dict[str, Any]:
+    return {
+        "recommended": board.candidates[verdict.recommended].name,
+        "protocol": "oob" if board.bootstrap else "cv",
+        "estimate": verdict.estimate,
+        "interval": verdict.interval,
+        "fuse": verdict.fuse,
+        "kept": kept,
+        "gain": {
+            "rule": board.candidates[verdict.best_fusion].name,
+            "estimate": verdict.gain,
+            "interval": verdict.gain_interval,
+            "beats_guessing": verdict.beats_guessing,
+        },
+        "tied": [board.candidates[number].name for number in verdict.tied],
+    }
+
+
+def _rule_figures(board: Scoreboard, source: Source, rules: Sequence[str]) -> dict[str, Any]:
+    by_view: dict[int | None, dict[str, Any]] = {}
+    for number, candidate in enumerate(board.candidates):
+        figures = by_view.setdefault(candidate.view, {})
+        figures[candidate.name] = board.figures(number)
+        if RULES[candidate.name] is Bins and (REPLICATE_VOTE in rules or (board.bootstrap and not rules)):
+            figures[REPLICATE_VOTE] = board.figures(number, "voted")
+    views = {source.store.views[view].name: figures for view, figures in by_view.items() if view is not None}
+    return {"rules": by_view[None], **({"views": views} if views else {})}
+
+
+def _describe_data(source: Source, design: Design, census: Census) -> dict[str, Any]:
+    sizes = census.class_sizes[census.class_sizes > 0]
+    return {
+        "kind": source.store.kind,
+        "samples": sizes.sum(),
+        "unlabelled": source.store.n_rows - sizes.sum(),
+        "groups": census.n_units if census.grouped else None,
+        "classes": len(sizes),
+        "largest_class": sizes.max(),
+        "smallest_class": sizes.min(),
+        "classes_of_one": np.count_nonzero(sizes == 1),
+        "members": source.setting.n_members,
+        "splits": design.resampling.n_splits,
+        "shared_splits": len(design.common_splits),
+    }

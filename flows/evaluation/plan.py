@@ -1,0 +1,85 @@
+"""Sizes the tasks of an evaluation from the workers' number and memory. No plan changes a result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+
+from polyfuse.core.errors import InputError
+from polyfuse.core.members.family import GROUP_FOLDS
+from polyfuse.core.reduction import power_of_two_within, slices
+from polyfuse.flows.evaluation.batch import Batch, Part
+from polyfuse.flows.evaluation.candidates import Candidate
+from polyfuse.flows.evaluation.design import BYTES_PER_ROW
+from polyfuse.flows.evaluation.sources import Source
+from polyfuse.flows.executor import Executor, Pending, Tasks
+
+_COPIES = 3  # A merge holds both halves, their union and the result.
+_MOST_SPLITS = 25  # In one batch, which is also what an interruption can cost.
+_TASKS_PER_THREAD = 4
+_FEWEST_PARTS = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    parts: Sequence[Part]
+    passes: Sequence[Sequence[Candidate]]
+    batch_splits: int
+    window: int  # Batches under way at once.
+
+    @classmethod
+    def of(cls, source: Source, candidates: Sequence[Candidate], n_splits: int, executor: Executor) -> "Plan":
+        n_rows, blocks, budget = source.store.n_rows, source.blocks, executor.task_bytes // _COPIES
+        folds = GROUP_FOLDS if "group" in source.store else 1
+        members = sum(family.state_bytes(n_rows) for family in source.ensemble.families) * folds
+        _require("Drawing a split", BYTES_PER_ROW * n_rows, executor, "Use fewer samples")
+        _require("Fitting the members", 2 * members, executor, "Use fewer features or classes")
+        passes, largest = _passes(source, candidates, budget, executor)
+        # Without enough blocks to share out, a task takes whole splits.
+        spread = len(blocks) >= _FEWEST_PARTS
+        decisions = 2 * 3 * len(candidates)  # Bytes per row and split.
+        part_blocks = len(blocks)
+        if spread:
+            fair = len(blocks) / max(_TASKS_PER_THREAD * executor.threads / 2, _FEWEST_PARTS)
+            part_blocks = power_of_two_within(min(fair, budget / (decisions * source.block_rows)))
+        per_split = largest + members + n_rows + decisions * min(part_blocks * source.block_rows, n_rows)
+        batches = _TASKS_PER_THREAD * (1 if spread else executor.threads)
+        batch_splits = max(min(budget // per_split, ceil(n_splits / batches), _MOST_SPLITS), 1)
+        parts = [blocks[some] for some in slices(len(blocks), part_blocks)]
+        # A second batch keeps the workers busy while the first one's last merge runs.
+        window = ceil(executor.threads / len(parts)) + 1 if len(passes) == 1 else 1
+        return cls(parts, passes, batch_splits, window + executor.threads * (not spread))
+
+    def submit(self, executor: Executor, batch: Batch) -> Pending:
+        if len(self.parts) > 1:
+            return batch.run(executor, self.parts)
+        return executor.submit(batch.run, Tasks(), self.parts)
+
+
+def _passes(
+    source: Source, candidates: Sequence[Candidate], budget: int, executor: Executor
+) -> tuple[list[list[Candidate]], int]:
+    """Group the candidates so that each group's states fit, and return the largest group's bytes."""
+    passes: list[list[Candidate]] = [[]]
+    loads = [0]
+    for whole in candidates:
+        rule = whole.rule(source)
+        # A sample with a missing member needs cells from every partition.
+        divisible = rule.divisible and not source.has_missing and whole.without is None
+        n_parts = max(ceil(rule.state_bytes(source.store.n_rows) / budget), 1) if divisible else 1
+        for candidate in (replace(whole, partition=(part, n_parts)) for part in range(n_parts)):
+            size = candidate.rule(source).state_bytes(source.store.n_rows)
+            _require(f"The rule '{whole.name}'", size, executor, "Leave it out with --rules")
+            if loads[-1] + size > budget and size > budget / 100 and loads[-1] > budget / 100:
+                passes.append([])
+                loads.append(0)
+            passes[-1].append(candidate)
+            loads[-1] += size
+    return passes, max(loads)
+
+
+def _require(what: str, needed: int, executor: Executor, remedy: str) -> None:
+    if needed > executor.task_bytes:
+        raise InputError(
+            f"{what} needs {needed / 2**20:,.0f} MiB, and a task may use {executor.task_bytes / 2**20:,.0f} MiB. "
+            f"{remedy}, or give each worker thread more memory."
+        )

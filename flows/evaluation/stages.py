@@ -1,0 +1,213 @@
+"""The stages of an evaluation that run on the cluster."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from polyfuse.core.codes import Array, code_dtype
+from polyfuse.core.reduction import State, add_states, power_of_two_within, slices
+from polyfuse.core.sampling import merge_samples, sample_rows
+from polyfuse.core.splits import Resampling
+from polyfuse.core.verdict import checks
+from polyfuse.core.verdict.tally import tally, tally_details, vote_over_splits
+from polyfuse.flows.evaluation.batch import Basis, Batch, decision_dtype, reduce_parts
+from polyfuse.flows.evaluation.candidates import Candidate
+from polyfuse.flows.evaluation.design import Design, Whole, pools_of, training_of
+from polyfuse.flows.evaluation.plan import Plan
+from polyfuse.flows.evaluation.sources import BLOCK_BYTES, Source
+from polyfuse.flows.session import Session
+from polyfuse.flows.stages import stage
+from polyfuse.storage.arrays import Arrays
+from polyfuse.storage.store import Store, write_store
+
+Total = TypeVar("Total")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    session: Session
+    source: Source
+    design: Design
+
+    def plan(self, candidates: Sequence[Candidate], n_splits: int) -> Plan:
+        return Plan.of(self.source, candidates, n_splits, self.session.executor)
+
+    @stage("Fitting and scoring each split")
+    def hold_out(self, candidates: Sequence[Candidate]) -> Array:
+        """Record every held-out decision in the run's results. Return each split's order of members."""
+        executor, scratch = self.session.executor, self.session.run.scratch
+        n_splits = self.design.resampling.n_splits
+        plan = self.plan(candidates, n_splits)
+        batches = slices(n_splits, size := self._open_record(candidates, plan))
+        marks = [f"splits-{batch.start}-of-{size}" for batch in batches]
+        left = [number for number, mark in enumerate(marks) if scratch.get(mark) is None]
+        pending = (
+            plan.submit(
+                executor, self._batch(range(n_splits)[batches[number]], candidates, plan, record=True)
+            )
+            for number in left
+        )
+        for position, done in executor.stream(pending, total=len(left), window=plan.window):
+            scratch.put(marks[left[position]], json.dumps(done["orders"].tolist()).encode())
+        return np.array(
+            [order for mark in marks for order in json.loads(scratch.get(mark) or "[]")], np.int64
+        )
+
+    def count_hits(self, candidates: Sequence[Candidate], splits: Sequence[int]) -> list[State]:
+        """Return, per batch, right and scored [candidate, split], named [candidate, class] and orders."""
+        executor, plan = self.session.executor, self.plan(candidates, len(splits))
+        batches = [
+            self._batch(splits[some], candidates, plan) for some in slices(len(splits), plan.batch_splits)
+        ]
+        pending = (plan.submit(executor, batch) for batch in batches)
+        found = dict(executor.stream(pending, total=len(batches), window=plan.window))
+        return [found[position] for position in range(len(batches))]
+
+    @stage("Scoring the training samples")
+    def apparent(self, candidates: Sequence[Candidate]) -> State:
+        return self.count_hits(candidates, [Whole.APPARENT])[0]
+
+    @stage("Comparing the rules")
+    def tallies(self, n_candidates: int) -> dict[str, State]:
+        """Tally the decisions of all splits, of the common ones, and the vote over all."""
+        count = partial(_tally_block, self.session.run.results, self.source, self.design)
+        return self._over_record(n_candidates, count, _add_tallies)
+
+    @stage("Calibrating confidence")
+    def details(self, candidate: int, n_candidates: int, shown: Array) -> State:
+        count = partial(_detail_block, self.session.run.results, self.source.store, candidate, shown)
+        return self._over_record(n_candidates, count, add_states)
+
+    @stage("Fitting the fuser")
+    def fit_final(self, candidate: Candidate) -> tuple[Basis, State]:
+        executor, parts = self.session.executor, self.plan([candidate], 1).parts
+        batch = Batch(self.source, self.design, [Whole.FINAL], [candidate], [])
+        basis = batch.prepare(executor, parts)
+        found, fitted = executor.gather([basis, batch.fit(executor, parts, basis, [candidate])])
+        return found, fitted[0][candidate]
+
+    @stage("Testing the promise")
+    def count_calibration(self, candidate: Candidate, basis: Basis, state: State, needed: Array) -> Array:
+        executor, parts = self.session.executor, self.plan([candidate], 1).parts
+        count = partial(
+            Batch(self.source, self.design, [Whole.FINAL], [candidate], []).count_calibration, needed
+        )
+        shared = executor.submit(_same, basis), executor.submit(_same, [{candidate: state}])
+        counts: Array = executor.gather([reduce_parts(executor, parts, count, add_states, *shared)])[0][
+            "levels"
+        ]
+        return counts
+
+    @stage("Checking the members")
+    def suspects(self) -> dict[str, list[int]]:
+        executor, merge = self.session.executor, partial(merge_samples, limit=checks.SAMPLE_ROWS)
+        sample = reduce_parts(executor, self.plan([], 1).parts, partial(_sample_labels, self.source), merge)
+        found: dict[str, list[int]] = executor.gather([executor.submit(_suspects, self.source, sample)])[0]
+        return found
+
+    @stage("Asking the members")
+    def member_labels(self) -> Store:
+        """Return a store of every member's label for every sample, from members that did not train on it."""
+        source, store, executor = self.source, self.source.store, self.session.executor
+        if not source.ensemble:
+            return store
+        batch = Batch(source, Design(Resampling(0)), [Whole.FINAL], [], [])
+        parts, shape = self.plan([], 1).parts, (store.n_rows, source.setting.n_members)
+        with write_store(self.session.run.inputs / "member-labels", overwrite=True) as writer:
+            chunks = min(source.block_rows, shape[0]), shape[1]
+            writer.create("labels", shape, code_dtype(source.setting.n_classes), ("sample", "member"), chunks)
+            write, basis = partial(_write_labels, batch, writer.arrays), batch.prepare(executor, parts)
+            written = reduce_parts(executor, parts, write, add_states, basis)
+            writer.put("member", np.array(source.member_names), ["member"])
+            writer.put("other_label", np.empty(0, str), ["other_label"])
+            for name in ("truth", "class"):
+                writer.put(name, store.read(name), store.dimensions(name))
+            executor.gather([written])
+            unlabelled = bool(store.read("truth").min() < 0)
+            return writer.publish("outputs", origin=store.digest, has_missing=unlabelled)
+
+    def _batch(
+        self, splits: Sequence[int], candidates: Sequence[Candidate], plan: Plan, *, record: bool = False
+    ) -> Batch:
+        results = self.session.run.results if record else None
+        return Batch(self.source, self.design, splits, candidates, plan.passes, results)
+
+    def _record_rows(self, n_candidates: int) -> int:
+        """Rows in a chunk of the record: few enough that all their decisions can be tallied at once."""
+        row_bytes = n_candidates * (4 * self.design.resampling.n_splits + 40)
+        return min(power_of_two_within(2 * BLOCK_BYTES / row_bytes), self.source.block_rows)
+
+    def _open_record(self, candidates: Sequence[Candidate], plan: Plan) -> int:
+        """Create the arrays of decisions, unless an interrupted run's will do. Return the splits a batch."""
+        run, source = self.session.run, self.source
+        earlier = int(run.scratch.get("batch-splits") or 0)
+        if 0 < earlier <= 2 * plan.batch_splits:
+            return earlier
+        for name in run.scratch.names():
+            if name.startswith(("batch-splits", "splits-")):
+                run.scratch.remove(name)
+        shape = len(candidates), self.design.resampling.n_splits, source.store.n_rows
+        chunks = shape[0], plan.batch_splits, min(self._record_rows(shape[0]), shape[2])
+        for name, dtype in (("decision", decision_dtype(source)), ("level", np.uint8)):
+            run.results.create(name, shape, dtype, ("candidate", "split", "sample"), chunks)
+        run.results.put("candidate", np.array([c.title(source) for c in candidates]), ["candidate"])
+        run.scratch.put("batch-splits", str(plan.batch_splits).encode())
+        return plan.batch_splits
+
+    def _over_record(
+        self, n_candidates: int, count: Callable[[slice], Total], merge: Callable[[Total, Total], Total]
+    ) -> Total:
+        executor = self.session.executor
+        blocks = slices(self.source.store.n_rows, self._record_rows(n_candidates))
+        size = power_of_two_within(len(blocks) / (2 * executor.threads))
+        parts = [blocks[some] for some in slices(len(blocks), size)]
+        total: Total = executor.gather([reduce_parts(executor, parts, count, merge)])[0]
+        return total
+
+
+def member_labels(session: Session, store: Store, *, members: int, subspace: int | None, seed: int) -> Store:
+    source = Source.of(store, members=members, subspace=subspace, seed=seed)
+    return Evaluation(session, source, Design(Resampling(0))).member_labels()
+
+
+def _same(value: Total) -> Total:
+    return value
+
+
+def _tally_block(results: Arrays, source: Source, design: Design, rows: slice) -> dict[str, State]:
+    decisions, n_classes = results.read("decision", np.s_[:, :, rows]), source.setting.n_classes
+    kinds = {
+        "all": decisions,
+        "common": decisions.take(design.common_splits, axis=1),
+        "voted": vote_over_splits(decisions, n_classes),
+    }
+    truth, pools = source.store.read("truth", rows), pools_of(source.store, rows)
+    return {kind: tally(own, truth, pools, n_classes) for kind, own in kinds.items()}
+
+
+def _add_tallies(left: dict[str, State], right: dict[str, State]) -> dict[str, State]:
+    return {kind: add_states(left[kind], right[kind]) for kind in left}
+
+
+def _detail_block(results: Arrays, store: Store, candidate: int, shown: Array, rows: slice) -> State:
+    decisions, levels = (results.read(name, np.s_[candidate, :, rows]) for name in ("decision", "level"))
+    return tally_details(decisions, levels, store.read("truth", rows), shown, int(shown.max()) + 1)
+
+
+def _sample_labels(source: Source, rows: slice) -> State:
+    training = training_of(source, rows)
+    labelled = training.truth >= 0
+    return sample_rows(source.column("labels", rows)[labelled], training.take(labelled), checks.SAMPLE_ROWS)
+
+
+def _suspects(source: Source, sample: State) -> dict[str, list[int]]:
+    return checks.suspect_members(sample["sample_values"], sample["sample_truth"], source.setting.n_classes)
+
+
+def _write_labels(batch: Batch, arrays: Arrays, basis: Basis, rows: slice) -> State:
+    arrays.write("labels", rows, batch.left_out_labels(basis, rows))
+    return {}

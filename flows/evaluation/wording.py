@@ -1,0 +1,117 @@
+"""The verdict on classifiers in words, from the findings that summary.json holds."""
+
+from typing import Any
+
+from polyfuse.flows.redundancy import some_names
+from polyfuse.flows.report.model import percent, span
+
+Findings = dict[str, Any]
+
+_CLOSE = 0.002  # Accuracy that fewer members may cost and still be suggested.
+_SUSPICIONS = {
+    "constant": "Always the same answer: {}.",
+    "at_chance": "No better than chance: {}. Do the rows line up with the truth?",
+    "classes_mixed_up": "Far better with the classes renamed: {}. Are the class columns in another order?",
+    "scored_on_training_data": "Too good to be true: {}. If these outputs are for the members' own training "
+    "data, every figure here is too high; give out-of-fold predictions.",
+}
+
+
+def points(value: float) -> str:
+    return f"{100 * value:+z.1f}"
+
+
+def verdict_sentence(found: Findings) -> str:
+    kept, total, rule = found["kept"], found["data"]["members"], found["recommended"]
+    expect = f"expect {percent(found['estimate'])} (95% interval {span(found['interval'])})"
+    if found["fuse"]:
+        which = (
+            f"Fuse all {total:,} members"
+            if len(kept) == total
+            else f"Keep {len(kept):,} of {total:,} members, fuse them"
+        )
+        return f"{which} with {rule}, and {expect}."
+    if rule != "best-member":
+        return f"Do not fuse: no rule that you named clearly beats the best member. With {rule}, {expect}."
+    return f"Do not fuse: use {kept[0] + ' alone' if len(kept) == 1 else 'the best member present'}, and {expect}."
+
+
+def details(found: Findings) -> list[str]:
+    data, gain = found["data"], found["gain"]
+    said = []
+    if found["fuse"] and len(found["kept"]) < data["members"]:
+        said.append(f"Keep {some_names(found['kept'])}.")
+    if gain["rule"] != "best-member":
+        low, high = map(points, gain["interval"])
+        said.append(
+            f"Against the best member ({percent(found['rules']['best-member']['accuracy'])}), {gain['rule']} gains "
+            f"{points(gain['estimate'])} points (paired 95% interval {low} to {high})."
+        )
+    if not gain["beats_guessing"]:
+        said.append("No rule is clearly better than always naming the commonest class.")
+    if others := [name for name in found["tied"] if name != gain["rule"]]:
+        said.append(f"Tied with {gain['rule']}, within noise: {some_names(others)}.")
+    if is_skewed(found):
+        balanced = found["rules"][found["recommended"]]["balanced_accuracy"]
+        said.append(f"The classes are skewed. With each weighing the same, accuracy is {percent(balanced)}.")
+    if "promise" in found:
+        said.append(_promise(found["promise"]))
+    said += _fewer_members(found)
+    splits = "bootstrap replicates" if found["protocol"] == "oob" else "folds"
+    groups = f" in {data['groups']:,} groups that are held out whole" if data["groups"] else ""
+    said.append(
+        f"Figures are held out, over {data['splits']:,} {splits} of {data['samples']:,} samples{groups} and "
+        f"{data['classes']:,} classes. The estimate is corrected for the rule's having been chosen."
+    )
+    return said
+
+
+def warnings(found: Findings) -> list[str]:
+    checks, data = found["checks"], found["data"]
+    said = [text.format(some_names(checks[kind])) for kind, text in _SUSPICIONS.items() if checks.get(kind)]
+    if groups := [some_names(group, 4, " = ") for group in checks["duplicates"]]:
+        said.append(f"The same labels on every sample: {some_names(groups, 4, '; ')}.")
+    if data["unlabelled"]:
+        said.append(f"{data['unlabelled']:,} samples have no true class, and are left out.")
+    if data["classes_of_one"]:
+        said.append(
+            f"{data['classes_of_one']:,} classes have one sample, so the figures say nothing about them."
+        )
+    return said
+
+
+def is_skewed(found: Findings) -> bool:
+    return bool(found["data"]["largest_class"] > 2 * found["data"]["smallest_class"])
+
+
+def _fewer_members(found: Findings) -> list[str]:
+    curve = found.get("member_count")
+    if not curve or not found["fuse"] or len(found["kept"]) < found["data"]["members"]:
+        return []
+    size = next(
+        n
+        for n, value in zip(curve["members"], curve["accuracy"], strict=True)
+        if value >= curve["accuracy"][-1] - _CLOSE
+    )
+    if size == curve["members"][-1]:
+        return []
+    return [f"{size} members came within {100 * _CLOSE:g} points of all of them: try --keep {size}."]
+
+
+def _promise(promise: Findings) -> str:
+    target, unit = f"{100 * promise['accuracy']:.10g}%", promise["unit"]
+    if promise["granted"]:
+        return (
+            f"Promise granted: at least {target} of accepted decisions are right, with {percent(1 - promise['risk'], 0)} "
+            f"confidence. The fuser accepts a confidence of {promise['threshold']:.6g} or more, which was "
+            f"{percent(promise['coverage'])} of the {promise['set_aside']:,} {unit} set aside to test it."
+        )
+    cause = (
+        f"At the error rate seen, it would take about {promise['needed']:,} {unit}."
+        if promise["needed"]
+        else "Even the most confident decisions fall short, so more data alone may not help."
+    )
+    return (
+        f"Promise of {target} refused, so the fuser has no threshold. {cause} "
+        f"A flawless fuser would need {promise['needed_at_least']:,} {unit} with every kept member present."
+    )

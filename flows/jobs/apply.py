@@ -1,0 +1,103 @@
+"""`polyfuse apply`: a saved fuser or gallery on new data."""
+
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError
+from polyfuse.flows.cluster import connect
+from polyfuse.flows.options import Data, Location, Overwrite, Scheduler, Workers
+from polyfuse.flows.report.model import Report
+from polyfuse.flows.sources import open_data
+from polyfuse.flows.stages import observer, stage
+from polyfuse.storage.arrays import MANIFEST, Arrays
+from polyfuse.storage.decisions import write_decisions
+from polyfuse.storage.folder import Folder
+from polyfuse.storage.reading import Reading
+from polyfuse.storage.run import FUSER, read_summary
+
+_READING = Reading()
+# Each has `decide(fuser, store, executor)`, which yields blocks of columns in the data's order.
+_DECIDERS = {"classifier": "evaluation", "matchers": "matchers", "gallery": "identification"}
+Block = dict[str, Array]
+
+
+def apply(
+    run: Annotated[Location, Field(description="The folder that evaluate or identify wrote.")],
+    data: Data,
+    output: Annotated[Location, Field(description="The decisions: a .csv, .csv.gz, .parquet or .zarr.")],
+    reading: Reading = _READING,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+) -> dict[str, Any]:
+    """Run a saved fuser or gallery on new data."""
+    folder = Folder.at(run)
+    if (job := read_summary(folder).get("job")) and FUSER not in folder.names():
+        raise InputError(
+            f"{folder} is a run of '{job}' and holds no fuser. Apply a run of evaluate or identify."
+        )
+    fuser = Arrays(folder / FUSER)
+    saved = fuser.attributes()
+    reading = Reading(**(saved["reading"] | reading.model_dump(exclude_defaults=True)))
+    with ExitStack() as stack:
+        # Plain files are ingested first, to a place that the workers can read.
+        if scheduler:
+            home, name = Folder(Folder.at(output).uri.rpartition("/")[0]), f".polyfuse-{uuid.uuid4().hex}"
+            stack.callback(home.remove, name)
+        else:
+            home, name = Folder.at(stack.enter_context(tempfile.TemporaryDirectory())), "data"
+        executor = stack.enter_context(connect(scheduler, workers))
+        store = open_data(data, reading, home / name, executor)
+        for arrays in (fuser, store.arrays):
+            executor.require(arrays.folder, MANIFEST)
+        blocks = import_module(f"polyfuse.flows.{_DECIDERS[saved['kind']]}.apply").decide(
+            fuser, store, executor
+        )
+        blocks = _with_failures(blocks, store.manifest.get("failures", []))
+        counts = _write(output, blocks, saved.get("n_kept", 0), overwrite)
+    warnings = list(store.manifest.get("notes", []))
+    if counts["incomplete"]:
+        warnings.append(f"{counts['incomplete']:,} samples lack a kept member: see the column members_used.")
+    verdict = f"Decided on {counts['samples']:,} samples, of which {counts['rejected']:,} were rejected."
+    observer().show(Report("Decisions", verdict, warnings=warnings), str(Folder.at(output)))
+    return {"output": str(Folder.at(output)), **counts}
+
+
+@stage("Deciding")
+def _write(output: str, blocks: Iterable[Block], n_kept: int, overwrite: bool) -> dict[str, int]:
+    counts = dict.fromkeys(("samples", "rejected", "incomplete"), 0)
+
+    def counted(block: Block) -> Block:
+        counts["samples"] += len(block["id"])
+        counts["rejected"] += int(block["rejected"].sum())
+        counts["incomplete"] += int(
+            np.count_nonzero(np.ma.filled(block.get("members_used", n_kept) < n_kept, False))
+        )
+        return block
+
+    write_decisions(output, map(counted, blocks), overwrite=overwrite)
+    return counts
+
+
+def _with_failures(blocks: Iterable[Block], failures: list[dict[str, Any]]) -> Iterator[Block]:
+    """Add a rejected row, at the end, for each image that gave no features."""
+    last: Block = {}
+    for last in blocks:
+        yield last
+    if size := len(failures):
+        empty = {name: np.ma.array(np.zeros(size, column.dtype), mask=True) for name, column in last.items()}
+        ids, reasons = (np.array([failure[name] for failure in failures], "T") for name in ("id", "reason"))
+        known = {
+            "id": ids,
+            "confidence": np.zeros(size, last["confidence"].dtype),
+            "rejected": np.ones(size, bool),
+        }
+        yield empty | known | ({"reason": reasons} if "reason" in last else {})

@@ -1,0 +1,24 @@
+"""`polyfuse demo`: the main job on data that every installation has."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polyfuse.flows.jobs.evaluate import evaluate
+from polyfuse.flows.options import Output, Overwrite, Workers
+
+
+def demo(
+    output: Output = "polyfuse-demo", overwrite: Overwrite = False, workers: Workers = None
+) -> dict[str, Any]:
+    """Evaluate 100 partial classifiers on scikit-learn's digits, over 200 bootstrap replicates."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "digits.csv"
+        header = ",".join([*digits.feature_names, "label"])
+        np.savetxt(path, np.column_stack([digits.data, digits.target]), "%d", ",", header=header, comments="")
+        return evaluate([str(path)], output, overwrite=overwrite, workers=workers)

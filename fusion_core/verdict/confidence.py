@@ -1,0 +1,89 @@
+"""From a decision's margin to the chance that it is right, and to a threshold that keeps a promise.
+
+Margins are cut into levels, and all that follows works on counts[level, wrong or right] of held-out
+decisions that named a class.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr
+
+from polyfuse.core.codes import Array
+from polyfuse.core.rules.rule import LARGEST_MARGIN
+
+N_LEVELS = 256
+RISK = 0.05  # The chance that a granted promise does not hold.
+_SMALLEST_MARGIN = 1e-4
+_SLOPE = 2e-6  # Keeps confidence strictly rising, so that a threshold on it picks out one level.
+
+
+def levels_of(margins: Array) -> Array:
+    steps = np.log(np.maximum(margins, _SMALLEST_MARGIN) / _SMALLEST_MARGIN)
+    return np.asarray(steps * ((N_LEVELS - 0.5) / np.log(LARGEST_MARGIN / _SMALLEST_MARGIN)), np.uint8)
+
+
+def count_levels(levels: Array, right: Array, weights: Array | None = None) -> Array:
+    return np.bincount(2 * levels.astype(np.intp) + right, weights, 2 * N_LEVELS).reshape(N_LEVELS, 2)
+
+
+def calibrate(counts: Array) -> Array:
+    """Return confidence[level]: the isotonic regression of being right on the level."""
+    seen = np.flatnonzero(counts.sum(1))
+    if not len(seen):
+        return np.arange(N_LEVELS) * _SLOPE
+    padded = counts[seen].astype(float)
+    padded[-1, 0] += 0.5  # Half an error at the top and half a hit at the bottom: nothing is certain.
+    padded[0, 1] += 0.5
+    right, total = (np.append(0, np.cumsum(column)) for column in (padded[:, 1], padded.sum(1)))
+    # The fit at i is the highest, over first <= i, of the lowest mean of first..last, over last >= i.
+    means = (right[1:] - right[:-1, None]) / np.maximum(total[1:] - total[:-1, None], 1e-300)
+    lowest = np.minimum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
+    fitted = np.interp(np.arange(N_LEVELS), seen, np.triu(lowest).max(0))
+    return np.asarray(fitted * (1 - _SLOPE * N_LEVELS) + np.arange(N_LEVELS) * _SLOPE).round(6)
+
+
+def at_or_above(counts: Array) -> tuple[Array, Array]:
+    """Return the decisions accepted, and the errors among them, with each level as the threshold."""
+    above = np.cumsum(counts[::-1], axis=0)[::-1]
+    return above.sum(1), above[:, 0]
+
+
+@dataclass(frozen=True)
+class Promise:
+    level: int | None  # Decisions at or above it keep the promise. None is a refusal.
+    accepted: int  # Calibration samples at the threshold; for a refusal, at the first one tried.
+    errors: int
+
+
+def promise_accuracy(target: float, expected: Array, calibration: Array) -> Promise:
+    """Return the lowest threshold whose accuracy is at least `target`, with probability 1 - RISK.
+
+    Thresholds are tested on `calibration` in a fixed sequence, downwards, until one fails; so the risk is
+    spent once. Where to start is chosen on `expected`: counts from other samples.
+    """
+    accepted, errors = (column.astype(np.int64) for column in at_or_above(calibration))
+    start = _easiest_level(target, expected)
+    passes = (accepted > 0) & (bdtr(errors, accepted, 1 - target) <= RISK)
+    n_passed = int(np.argmin(np.append(passes[start::-1], False)))
+    level = start - max(n_passed - 1, 0)
+    return Promise(level if n_passed else None, int(accepted[level]), int(errors[level]))
+
+
+def samples_needed(target: float, error_rate: float = 0.0) -> int | None:
+    """Return how many accepted samples with this error rate would carry the promise, if any number would.
+
+    >>> samples_needed(0.995), samples_needed(0.9, 0.2)
+    (598, None)
+    """
+    if error_rate <= 0:
+        return int(np.ceil(np.log(RISK) / np.log(target)))
+    sizes = np.unique(np.geomspace(1, 2e9, 2000).astype(np.int64))
+    enough = sizes[bdtr(np.ceil(sizes * error_rate), sizes, 1 - target) <= RISK]
+    return int(enough[0]) if len(enough) else None
+
+
+def _easiest_level(target: float, expected: Array) -> int:
+    accepted, errors = at_or_above(expected)
+    # Errors to spare, in standard deviations. The constant keeps a few flawless samples from winning.
+    return int(np.argmax(((1 - target) * accepted - errors - 1) / np.sqrt(np.maximum(accepted, 1e-9))))
