@@ -6,6 +6,7 @@ from typing import Any
 _HOMES = {
     "conditional_mutual_information": "diversity",
     "redundancy": "diversity",
+    "Gallery": "identification.gallery",
     "InputError": "errors",
 }
 __all__ = list(_HOMES)
