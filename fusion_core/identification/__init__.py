@@ -1,1 +1,1 @@
-"""Searching a gallery of enrolled templates."""
+"""One-to-many search of a gallery of templates."""

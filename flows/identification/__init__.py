@@ -1,0 +1,1 @@
+"""The stages of `identify`, and the search of a saved gallery."""

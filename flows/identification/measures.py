@@ -1,0 +1,80 @@
+"""What candidate lists say about a rule, where probes have labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.identification.candidates import NOBODY, Candidates
+from polyfuse.core.identification.strangers import leads
+from polyfuse.core.matchers.det import Det
+from polyfuse.core.matchers.intervals import count_interval
+from polyfuse.core.matchers.ranks import cmc, open_set_det
+from polyfuse.flows.identification.sources import STRANGER
+
+FPIRS = (0.1, 0.01, 0.001)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """By probe."""
+
+    ranks: Array
+    listed: Array  # Whether the list has anybody on it.
+    dropped: Array  # Whether the probe's user is missing from a list that has room left.
+    leads: Array
+    leads_unenrolled: Array  # Had the probe's user not been enrolled.
+    work: float
+
+    @classmethod
+    def of(cls, rule: str, lists: Candidates, mates: Array) -> Self:
+        listed = lists.users != NOBODY
+        dropped = ~listed[:, -1] & (lists.users != mates[:, None]).all(1)
+        own, unenrolled = leads(lists, rule), leads(lists.without(mates), rule)
+        return cls(lists.ranks(mates), listed[:, 0], dropped, own, unenrolled, lists.work)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        *columns, work = zip(*(vars(part).values() for part in parts), strict=True)
+        joined: list[Any] = [*map(np.concatenate, columns), sum(work)]
+        return cls(*joined)
+
+    def open_set(self, mates: Array) -> Det:
+        """If no probe is a stranger, each stands in for one with its own user struck off its list."""
+        mated = mates >= 0
+        strangers = mates == STRANGER if (mates == STRANGER).any() else mated
+        return open_set_det(self.ranks[mated], self.leads[mated], self.leads_unenrolled[strangers])
+
+
+def rule_figures(outcome: Outcome, mates: Array, n_users: int, depth: int) -> dict[str, Any]:
+    """Rank-1 and the rest are over the probes whose user is enrolled."""
+    mated = mates >= 0
+    figures: dict[str, Any] = {"accuracy": None, "interval": None, "coverage": outcome.listed.mean()}
+    if outcome.work:
+        figures["distances_computed"] = outcome.work / (len(mates) * n_users)
+    if mated.any():
+        ranks, curve = outcome.ranks[mated], outcome.open_set(mates)
+        users = np.unique(mates[mated], return_inverse=True)[1]
+        figures |= {
+            "accuracy": (ranks == 1).mean(),
+            "interval": count_interval(np.bincount(users, ranks == 1), np.bincount(users)),
+            "dropped": outcome.dropped[mated].mean(),
+            "cmc": cmc(ranks, min(depth, n_users)),
+            "fnir_at_fpir": {
+                f"{rate:g}": curve.at_fmr(rate).fnmr if curve.supports(rate) else None for rate in FPIRS
+            },
+        }
+    return figures
+
+
+def gate_figures(accepted: Array, outcome: Outcome, mates: Array) -> dict[str, Any]:
+    """Return what the threshold, which never saw the probes, did to them."""
+    mated, strangers = mates >= 0, mates == STRANGER
+    return {
+        "named": int(accepted.sum()),
+        "fnir": 1 - (accepted & (outcome.ranks == 1))[mated].mean() if mated.any() else None,
+        "misnamed": (accepted & (outcome.ranks > 1))[mated].mean() if mated.any() else None,
+        "fpir": accepted[strangers].mean() if strangers.any() else None,
+    }

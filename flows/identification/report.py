@@ -1,0 +1,155 @@
+"""The report of `identify`, made from its summary."""
+
+from typing import Any
+
+import numpy as np
+
+from polyfuse.core.identification.rules import RULES
+from polyfuse.core.matchers.det import Det
+from polyfuse.flows.report.model import Axis, Block, Curves, Report, Section, Table, percent, span
+
+Findings = dict[str, Any]
+
+_RANK_1 = Axis("Rank-1", percent=True)
+
+
+def build_report(findings: Findings, curves: dict[str, Det], warnings: list[str]) -> Report:
+    gallery, probes = findings["gallery"], findings["probes"]
+    sections = []
+    if probes["enrolled"]:
+        sections += [_rules(findings), _cmc(findings), _open_set(findings, curves)]
+    if "views" in findings:
+        sections.append(_views(findings))
+    if "sweeps" in findings:
+        sections.append(_sweeps(findings))
+    if "window_choice" in findings:
+        sections.append(_window_choice(findings["window_choice"]))
+    title = (
+        f"{probes['count']:,} probes against {gallery['users']:,} users ({gallery['templates']:,} templates)"
+    )
+    return Report(title, _verdict(findings), _details(findings), warnings, sections)
+
+
+def _verdict(findings: Findings) -> str:
+    rule, probes = findings["recommended"], findings["probes"]
+    if not probes["enrolled"]:
+        named = findings["open_set"]["named"]
+        return (
+            f"{rule} names {named:,} of {probes['count']:,} probes, and rejects {probes['count'] - named:,}."
+        )
+    figures = findings["rules"][rule]
+    return (
+        f"{rule} ranks the right user first for {percent(figures['accuracy'])} of {probes['enrolled']:,} "
+        f"probes (95% interval {span(figures['interval'])})."
+    )
+
+
+def _details(findings: Findings) -> list[str]:
+    gate, survivors = findings["open_set"], findings.get("survivor_list")
+    details = []
+    if gate["stand_ins"]:
+        details.append(
+            f'The threshold for "not enrolled" comes from the gallery alone, where it turns away '
+            f"{percent(1 - gate['expected_fpir'], 0)} of {gate['stand_ins']:,} stand-in strangers."
+        )
+    if gate["fpir"] is not None:
+        details.append(
+            f"It turned away {percent(1 - gate['fpir'])} of {findings['probes']['strangers']:,} real ones."
+        )
+    if gate["fnir"] is not None:
+        details.append(
+            f"With the threshold, {percent(1 - gate['fnir'])} of enrolled probes are named rightly and "
+            f"{percent(gate['misnamed'])} wrongly. If no probe can be a stranger, --fpir 1 names them all."
+        )
+    if survivors:
+        figures, bound = findings["rules"]["calibrated-survivors"], survivors["loss_bound"]
+        sentence = (
+            f"calibrated-survivors skipped {percent(1 - figures['distances_computed'], 0)} of the distance "
+            f"computations. It drops the true user at most {percent(bound)} of the time if probes vary as "
+            "enrolled templates do"
+        )
+        if (dropped := figures.get("dropped", 0)) > bound:
+            sentence += f"; on these probes it dropped {percent(dropped)}"
+        details.append(f"{sentence}.")
+    return [*details, "candidates.csv holds the ranked lists, and decisions.csv the answers."]
+
+
+def _rules(findings: Findings) -> Section:
+    rules = findings["rules"]
+    last = len(rules[findings["recommended"]]["cmc"])
+    rows = [
+        [
+            name,
+            percent(figures["accuracy"]),
+            span(figures["interval"]),
+            percent(figures["cmc"][-1]),
+            percent(figures["fnir_at_fpir"]["0.1"]),
+            percent(figures["coverage"]),
+            RULES[name].summary,
+        ]
+        for name, figures in rules.items()
+    ]
+    columns = ["Rule", "Rank-1", "95% interval", f"In first {last}", "FNIR at FPIR 10%", "Coverage", "Method"]
+    note = (
+        "The first rule is the saved one; nothing was chosen on the probes. A tie for first place is a miss."
+    )
+    return Section("Rules", [Table(columns, rows, highlight=0), note], headline=True)
+
+
+def _cmc(findings: Findings) -> Section:
+    curves = {name: np.asarray(figures["cmc"]) for name, figures in findings["rules"].items()}
+    lines = {name: (np.arange(1, len(curve) + 1), curve) for name, curve in curves.items()}
+    return Section("Cumulative match", [Curves(Axis("Rank"), Axis("Right user found", percent=True), lines)])
+
+
+def _open_set(findings: Findings, curves: dict[str, Det]) -> Section:
+    n_strangers = findings["probes"]["strangers"]
+    note = (
+        f"The strangers are the {n_strangers:,} probes whose label is not in the gallery."
+        if n_strangers
+        else "No probe is a stranger, so each stands in for one, with its own user struck off its list."
+    )
+    lines = {name: (curve.fmr, curve.fnmr) for name, curve in curves.items()}
+    axes = Axis("Strangers named (FPIR)", "log", True), Axis("Enrolled probes missed (FNIR)", percent=True)
+    return Section("Open-set search", [Curves(*axes, lines), note])
+
+
+def _views(findings: Findings) -> Section:
+    names, scopes = list(findings["rules"]), {"All views": findings["rules"], **findings["views"]}
+    rows = [
+        [name, *(percent(rules.get(name, {}).get("accuracy")) for rules in scopes.values())] for name in names
+    ]
+    return Section("Rank-1 by view", [Table(["Rule", *scopes], rows, highlight=0)], headline=True)
+
+
+def _sweeps(findings: Findings) -> Section:
+    sweeps = findings["sweeps"]
+    blocks: list[Block] = [
+        f"Algorithms A and B on {sweeps['probes']:,} {sweeps['on']}, against {sweeps['users']:,} users."
+    ]
+    for name, title in (
+        ("threshold", f"Threshold, with {sweeps['threshold']['windows']} windows"),
+        ("windows", f"Windows, at threshold {sweeps['windows']['threshold']:g}"),
+    ):
+        swept = sweeps[name]
+        lines = {
+            rule: (np.asarray(swept[name]), np.asarray(swept[rule])) for rule in ("rank-sum", "survivors")
+        }
+        blocks.append(Curves(Axis(title), _RANK_1, lines))
+    return Section("Thresholds and window counts", blocks)
+
+
+def _window_choice(choice: Findings) -> Section:
+    counts = choice["windows"]
+    rows = [
+        [str(count), f"{log_posterior:.3f}", percent(accuracy)]
+        for count, log_posterior, accuracy in zip(
+            counts, choice["log_posterior"], choice["accuracy"], strict=True
+        )
+    ]
+    table = Table(["Windows", "Mean log posterior", "rank-sum, rank-1"], rows, counts.index(choice["best"]))
+    note = (
+        f"On {choice['held_out']:,} held-out enrolment templates, eq. 6 picks {choice['best']} windows. "
+        + ("This run uses them." if choice["used"] else "--choose-windows makes the paper's rules use them.")
+    )
+    return Section("Window count", [note, table])

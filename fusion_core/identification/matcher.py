@@ -1,0 +1,95 @@
+"""What every family of identification rules offers, and how one is turned into arrays and plain values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.identification.candidates import Candidates
+from polyfuse.core.identification.enrolment import Templates
+from polyfuse.core.members.family import View
+from polyfuse.core.reduction import State
+
+
+@dataclass(frozen=True)
+class Options:
+    windows: int = 12
+    threshold: float = 0.5  # The paper's gamma.
+    loss: float = 0.01  # The chance of dropping the true user that a calibrated survivor list aims at.
+    chosen_windows: int | None = None  # By eq. 6. The paper's rules take it in place of `windows`.
+
+
+@dataclass(frozen=True)
+class Matcher(ABC):
+    """Fitted on a sample of the gallery. It then enrols and searches the gallery block by block."""
+
+    views: list[View]
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, views: list[View], sample: Templates, options: Options) -> Self: ...
+
+    def refit(self, sample: Templates) -> Self:
+        """Keep every choice, and estimate again what depends on who is enrolled."""
+        return self
+
+    def obstacle(self, rule: str) -> str | None:
+        """Say why this gallery cannot be searched by a rule, if it cannot."""
+        return None
+
+    def describe(self, rules: Sequence[str]) -> dict[str, Any]:
+        """Return what was chosen on the gallery for these rules, as entries of a summary."""
+        return {}
+
+    @abstractmethod
+    def enrol(self, templates: Templates) -> State:
+        """Return a block, ready to be searched."""
+
+    def survey(self, block: State, probes: list[Array]) -> Array:
+        """Return what windowed rules must know of all blocks. Surveys merge by np.maximum."""
+        return np.empty(0)
+
+    @abstractmethod
+    def search(
+        self, block: State, probes: list[Array], rules: Sequence[str], depth: int, survey: Array | None = None
+    ) -> dict[str, Candidates]:
+        """Return each rule's best users of a block. Without a survey, the block is the whole gallery."""
+
+
+def is_coded(view: View) -> bool:
+    """A coded view brings its own distance, and its templates cannot be averaged."""
+    return view.distance != "euclidean"
+
+
+def coded_windows(view: View, probes: Array, templates: Array, n_windows: int) -> Array:
+    """Return distances[probe, template, window] of a coded view."""
+    from polyfuse.core.members.distances import DISTANCES
+
+    return DISTANCES[view.distance].windows(probes, templates, n_windows)
+
+
+def to_plain(value: Any, arrays: State) -> Any:
+    """Describe nested dataclasses in JSON's types. Their arrays are added to `arrays`."""
+    if is_dataclass(value):
+        parts = {field.name: to_plain(getattr(value, field.name), arrays) for field in fields(value)}
+        return {"type": type(value).__name__, **parts}
+    if isinstance(value, np.ndarray):
+        name = f"model_{len(arrays)}"
+        arrays[name] = value
+        return {"array": name}
+    return [to_plain(item, arrays) for item in value] if isinstance(value, list) else value
+
+
+def from_plain(value: Any, read: Callable[[str], Array], types: Sequence[type]) -> Any:
+    """Undo `to_plain`. Only the given types are ever built."""
+    if isinstance(value, list):
+        return [from_plain(item, read, types) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return read(value["array"])
+    parts = {name: from_plain(item, read, types) for name, item in value.items() if name != "type"}
+    return {kind.__name__: kind for kind in types}[value["type"]](**parts)

@@ -1,0 +1,229 @@
+"""The default rule, and the calibrated survivor list that shares its distance."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.identification.candidates import NOBODY, Candidates
+from polyfuse.core.identification.enrolment import Rehearsal, Templates, spread, starts_of
+from polyfuse.core.identification.matcher import Matcher, Options, coded_windows, is_coded
+from polyfuse.core.identification.scan import shortlist
+from polyfuse.core.identification.scoring import Layout, Probes, mated_partials, survive, user_distances
+from polyfuse.core.identification.space import Space
+from polyfuse.core.members.family import View
+from polyfuse.core.reduction import State, slices
+
+CALIBRATED = "calibrated-survivors"
+_SHORTLIST = 32
+_CHUNK_PAIRS = 2**21
+_WEIGHING_PROBES = 200
+
+
+@dataclass(frozen=True)
+class CutOffs:
+    """A template is dropped if its distance over the first `windows[i]` windows passes `limits[i]`."""
+
+    windows: Array
+    limits: Array
+    bound: float  # On the chance of dropping the true user, if probes vary as enrolled templates do.
+    n_mated: int
+
+
+@dataclass(frozen=True)
+class RobustMatcher(Matcher):
+    """A score is minus the weighted sum of the views' distances to the user's nearest template."""
+
+    spaces: list[Space | None]  # None for a coded view.
+    weights: list[float]
+    cut_offs: CutOffs | None = None
+
+    @classmethod
+    def fit(cls, views: list[View], sample: Templates, options: Options) -> Self:
+        spaces = [
+            None if is_coded(view) else Space.choose(_one_view(sample, index), options.windows)
+            for index, view in enumerate(views)
+        ]
+        matcher, rehearsal = cls(views, spaces, [1.0] * len(views)), Rehearsal.of(sample)
+        trial = matcher.refit(rehearsal.gallery) if len(rehearsal.mates) else matcher
+        weights = trial._weigh(rehearsal) if len(views) > 1 else matcher.weights
+        cut_offs = replace(trial, weights=weights)._cut_offs(rehearsal, options.loss)
+        return replace(matcher, weights=weights, cut_offs=cut_offs)
+
+    def refit(self, sample: Templates) -> Self:
+        spaces = [space and space.refit(_one_view(sample, index)) for index, space in enumerate(self.spaces)]
+        return replace(self, spaces=spaces)
+
+    def obstacle(self, rule: str) -> str | None:
+        if rule == CALIBRATED and not self.cut_offs:
+            return "it needs users with several templates, and Euclidean features for two windows or more"
+        return None
+
+    def describe(self, rules: Sequence[str]) -> dict[str, Any]:
+        transforms = {self.views[index].name: vars(space.settings) for index, space in self._euclidean()}
+        weights = {view.name: weight for view, weight in zip(self.views, self.weights, strict=True)}
+        entries: dict[str, Any] = {"transforms": transforms, "view_weights": weights}
+        if CALIBRATED in rules and self.cut_offs:
+            entries["survivor_list"] = {"loss_bound": self.cut_offs.bound, "held_out": self.cut_offs.n_mated}
+        return entries
+
+    def enrol(self, templates: Templates) -> State:
+        merge = all(space and space.settings.pull == 1 for space in self.spaces)
+        starts = np.arange(templates.n_users + 1) if merge else templates.starts
+        placed = []
+        for index, space in self._euclidean():
+            placed.append(np.empty((starts[-1], self.views[index].width), np.float32))
+            space.enrol(_one_view(templates, index), placed[-1], merge)
+        coded = {f"view_{index}": templates.views[index] for index in self._coded()}
+        return {"starts": starts, **coded, **({"templates": _joined(placed)} if placed else {})}
+
+    def search(
+        self, block: State, probes: list[Array], rules: Sequence[str], depth: int, survey: Array | None = None
+    ) -> dict[str, Candidates]:
+        placed, found = self._place(probes), {}
+        for rule in rules:
+            parts = []
+            lists = (
+                self._survivors(block, placed) if rule == CALIBRATED else self._short(block, placed, depth)
+            )
+            for rows, users, work in lists:
+                distances = self._distances(block, placed.take(rows), [view[rows] for view in probes], users)
+                work += np.diff(block["starts"])[users[users != NOBODY]].sum()
+                parts.append((rows, Candidates.best(-distances, depth, users.astype(np.int64), float(work))))
+            order = np.argsort(np.concatenate([rows for rows, _ in parts]))
+            stacked = Candidates.stack([part for _, part in parts])
+            share = stacked.work / block["starts"][-1] * (len(block["starts"]) - 1)
+            found[rule] = Candidates(stacked.users[order], stacked.scores[order], share)
+        return found
+
+    def _euclidean(self) -> list[tuple[int, Space]]:
+        return [(index, space) for index, space in enumerate(self.spaces) if space]
+
+    def _coded(self) -> list[int]:
+        return [index for index, space in enumerate(self.spaces) if not space]
+
+    def _layout(self) -> Layout:
+        spaces = [space for _, space in self._euclidean()]
+        return Layout(
+            starts_of(np.concatenate([[], *(np.diff(space.edges) for space in spaces)])),
+            starts_of(np.array([len(space.edges) - 1 for space in spaces])),
+            np.array([self.weights[index] for index, _ in self._euclidean()], np.float64),
+            np.array([space.knee or np.inf for space in spaces], np.float64),
+        )
+
+    def _place(self, probes: list[Array]) -> Probes:
+        parts = [space.probe(probes[index]) for index, space in self._euclidean()]
+        nothing = np.empty((len(probes[0]), 0), np.float32)
+        values, intact = zip(*parts, strict=True) if parts else ([nothing], [nothing.astype(bool)])
+        return Probes(_joined(values), _joined(intact))
+
+    def _distances(self, block: State, placed: Probes, probes: list[Array], users: Array) -> Array:
+        """Return the distance of each probe to users[probe, slot]."""
+        starts, coded = block["starts"], self._coded()
+        extra = np.zeros((len(users), starts[-1] if coded else 0), np.float32)
+        everyone = users.shape[1] == len(starts) - 1 and (users != NOBODY).all()
+        for index in coded:
+            view, enrolled, weight = self.views[index], block[f"view_{index}"], self.weights[index]
+            if everyone:
+                extra += weight * coded_windows(view, probes[index], enrolled, 1)[:, :, 0]
+                continue
+            for probe, listed in enumerate(users):
+                rows = np.flatnonzero(np.repeat(np.isin(np.arange(len(starts) - 1), listed), np.diff(starts)))
+                if len(rows):
+                    distances = coded_windows(view, probes[index][probe, None], enrolled[rows], 1)
+                    extra[probe, rows] += weight * distances[0, :, 0]
+        templates = block.get("templates", np.empty((starts[-1], 0), np.float32))
+        return user_distances(*placed, templates, starts, *self._layout(), users, extra)
+
+    def _short(self, block: State, placed: Probes, depth: int) -> Iterator[tuple[Array, Array, float]]:
+        """Yield probes, the users to compare them with in full, and the work that finding those took."""
+        starts, rest = block["starts"], np.arange(len(placed.values))
+        length = max(_SHORTLIST, 2 * depth)
+        if not self._coded() and len(starts) - 1 > 2 * length:
+            values, templates, layout = placed.values, block["templates"], self._layout()
+            if len(layout.weights) > 1:
+                widths = np.diff(layout.edges[layout.first_windows])
+                factors = np.repeat(np.sqrt(layout.weights), widths).astype(np.float32)
+                values, templates = values * factors, templates * factors
+            users, trusted = shortlist(values, templates, starts, length)
+            yield rest[trusted], users[trusted], 0
+            rest = rest[~trusted]
+        for part in _chunks(len(rest), starts):
+            yield rest[part], _everyone(len(rest[part]), starts), 0
+
+    def _survivors(self, block: State, placed: Probes) -> Iterator[tuple[Array, Array, float]]:
+        assert self.cut_offs
+        templates, edges, cut_offs = block["templates"], self._layout().edges, self.cut_offs
+        heads = np.ascontiguousarray(templates[:, : edges[1]].T)
+        for part in _chunks(len(placed.values), block["starts"]):
+            rows = np.arange(part.start, part.stop)
+            users, features = survive(
+                *placed.take(rows),
+                templates,
+                heads,
+                block["starts"],
+                edges,
+                cut_offs.windows,
+                cut_offs.limits,
+            )
+            longest = max((users != NOBODY).sum(1).max(), 1)
+            yield rows, users[:, :longest].copy(), features / sum(view.width for view in self.views)
+
+    def _weigh(self, rehearsal: Rehearsal) -> list[float]:
+        """Weigh each view by the square of how many deviations a mate stands out from other users.
+
+        Independent views would want the first power. Those of one capture fail together, so the best leads.
+        """
+        gallery, mated = rehearsal.gallery, bool(len(rehearsal.mates))
+        probes, mates = (rehearsal.probes, rehearsal.mates) if mated else (gallery.views, gallery.owners)
+        rows = spread(len(mates), _WEIGHING_PROBES)
+        is_mate = mates[rows, None] == np.arange(gallery.n_users)
+        weights = []
+        for index, view in enumerate(self.views if gallery.n_users > 1 else []):
+            alone = RobustMatcher([view], [self.spaces[index]], [1.0])
+            block, own = alone.enrol(_one_view(gallery, index)), [probes[index][rows]]
+            distances = alone._distances(block, alone._place(own), own, _everyone(len(rows), block["starts"]))
+            mate, others = distances[is_mate], distances[~is_mate].reshape(len(rows), -1)
+            lead = others.mean(1) - mate
+            # With one template a user, a mate is the probe itself, and its distance of 0 does not vary.
+            deviation = np.sqrt((others.var(1).mean() + (lead.var() if mated else 0)) / 2) + 1e-6
+            weights.append((max(lead.mean(), 0) / deviation) ** 2 / deviation)
+        return [float(weight / sum(weights)) for weight in weights] if sum(weights) else self.weights
+
+    def _cut_offs(self, rehearsal: Rehearsal, loss: float) -> CutOffs | None:
+        """A new mate passes the j-th largest of n with chance j / (n + 1); the checks add up (eq. 3)."""
+        n_mated, edges = len(rehearsal.mates), self._layout().edges
+        windows = np.array([count for count in (1, 2, 4, 8) if count < len(edges) - 1], np.int64)
+        if not n_mated or not len(windows):
+            return None
+        block = self.enrol(rehearsal.gallery)
+        probes = self._place(rehearsal.probes)
+        partials = mated_partials(probes, block["templates"], block["starts"], edges, rehearsal.mates)
+        affordable = max(int(loss * (n_mated + 1)), 1)  # Few mated templates can pay for few checks.
+        used = [count for count in (2, 4, 1, 8) if count in windows][:affordable]
+        place = min(affordable // len(used), n_mated)
+        limits = np.sort(partials[:, windows - 1], 0)[-place] * 1.0001 + 1e-9  # Rounding must not drop a tie.
+        limits = np.where(np.isin(windows, used), limits, np.inf).astype(np.float32)
+        needed = windows <= max(used)
+        return CutOffs(windows[needed], limits[needed], len(used) * place / (n_mated + 1), n_mated)
+
+
+MATCHER = RobustMatcher
+
+
+def _one_view(templates: Templates, index: int) -> Templates:
+    return Templates([templates.views[index]], templates.starts)
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
+def _chunks(n_probes: int, starts: Array) -> list[slice]:
+    return slices(n_probes, max(_CHUNK_PAIRS // int(starts[-1]), 1))
+
+
+def _everyone(n_probes: int, starts: Array) -> Array:
+    return np.tile(np.arange(len(starts) - 1, dtype=np.int32), (n_probes, 1))
