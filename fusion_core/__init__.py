@@ -7,6 +7,12 @@ _HOMES = {
     "conditional_mutual_information": "diversity",
     "redundancy": "diversity",
     "Gallery": "identification.gallery",
+    "ScoreFusion": "matchers.fusion",
+    "Det": "matchers.det",
+    "equal_error_rate": "matchers.det",
+    "cllr": "matchers.calibration",
+    **dict.fromkeys(("cmc", "mate_ranks", "open_set_det", "top_candidates"), "matchers.ranks"),
+    **dict.fromkeys(("borda", "highest_rank", "min_max_sum", "reciprocal_rank"), "ranking"),
     "InputError": "errors",
 }
 __all__ = list(_HOMES)
