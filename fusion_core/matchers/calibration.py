@@ -53,12 +53,12 @@ def _condense(examples: Array) -> tuple[Array, Array]:
     count = examples.shape[1]
     if count <= 2 * _KEPT:
         return examples, np.full(count, 1 / count)
-    sums = examples.sum(0)
-    hard = sums > np.partition(sums, count - _KEPT)[count - _KEPT]
-    hardest, others = np.flatnonzero(hard), np.flatnonzero(~hard)
-    sample = others[np.arange(_KEPT) * len(others) // _KEPT]
-    shares = np.repeat([1, len(others) / _KEPT], [len(hardest), _KEPT]) / count
-    return examples[:, np.concatenate([hardest, sample])], shares
+    stride = (count - _KEPT) / _KEPT
+    places = np.append((np.arange(_KEPT) + 0.5) * stride, np.arange(count - _KEPT, count)).astype(np.intp)
+    shares = np.repeat([stride, 1], _KEPT) / count
+    if len(examples) == 1:
+        return np.sort(examples)[:, places], shares
+    return examples[:, np.argsort(examples.sum(0))[places]], shares
 
 
 def _minimise(design: Array, shares: Array, ridge: Array, solution: Array) -> Array:

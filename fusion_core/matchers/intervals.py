@@ -12,7 +12,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.splits import random_stream
 
 _RESAMPLES, _STREAM = 2000, 40
-_MOST_UNITS = 2048  # More subjects than this are resampled in bundles, which leaves the variance as it is.
+MOST_UNITS = 2048  # More subjects than this are resampled in bundles, which leaves the variance as it is.
 
 
 def rate_interval(events: ArrayLike, subjects: ArrayLike | None = None, seed: int = 0) -> tuple[float, float]:
@@ -33,9 +33,9 @@ def count_interval(events: Array, trials: Array, seed: int = 0) -> tuple[float, 
     if not len(counts):
         return np.nan, np.nan
     kinds, sizes = np.unique(counts, return_counts=True)  # Equal subjects' weights add up to a gamma.
-    if len(kinds) > _MOST_UNITS:
-        kinds = np.add.reduceat(counts, np.arange(_MOST_UNITS) * len(counts) // _MOST_UNITS)
-        sizes = np.ones(_MOST_UNITS)
+    if len(kinds) > MOST_UNITS:
+        kinds = np.add.reduceat(counts, np.arange(MOST_UNITS) * len(counts) // MOST_UNITS)
+        sizes = np.ones(MOST_UNITS)
     weights = random_stream(seed, _STREAM).standard_gamma(sizes, (_RESAMPLES, len(sizes)))
     return open_limits(weights @ kinds.real / (weights @ kinds.imag), len(counts), seed)
 
@@ -47,3 +47,8 @@ def open_limits(resampled: Array, n_subjects: int, seed: int = 0) -> tuple[float
     share = random_stream(seed, _STREAM, 1).beta(1, n_subjects, len(resampled))
     kept = resampled * (1 - share)
     return float(np.quantile(kept, 0.025)), min(float(np.quantile(kept + share, 0.975)), 1.0)
+
+
+def subject_weights(n_subjects: int, seed: int) -> Array:
+    """Return weights[resample, subject]. Every split draws the same, so its resamples can be averaged."""
+    return random_stream(seed, _STREAM, 2).standard_exponential((_RESAMPLES // 2, n_subjects))

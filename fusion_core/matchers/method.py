@@ -22,6 +22,10 @@ class Method(ABC):
     def fit(self, examples: Examples) -> State:
         return {}
 
+    def needs(self, state: State) -> Array | slice:
+        """Return the members that the fitted rule looks at."""
+        return slice(None)
+
     @abstractmethod
     def fuse(self, state: State, scores: Array) -> Array:
         """Turn scores[probe, member, identity] into [probe, identity]; NaN where there is no answer."""

@@ -14,6 +14,9 @@ class BestMember(Method):
     def fit(self, examples: Examples) -> State:
         return {"best": np.argmin(list(map(_cost, examples.mated, examples.non_mated)), keepdims=True)}
 
+    def needs(self, state: State) -> Array:
+        return state["best"]
+
     def fuse(self, state: State, scores: Array) -> Array:
         return scores[:, state["best"][0]]
 

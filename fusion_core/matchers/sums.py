@@ -125,7 +125,7 @@ def _inverse(values: Array) -> Array:
 
 
 def _whole(scores: Array, centre: Array) -> Array:
-    """Return the examples with no missing score. If those are few, a missing score adds nothing, as in use."""
+    """Return the examples with no missing score. If those are few, a missing score adds nothing."""
     missing = np.isnan(scores)
     whole = ~missing.any(0)
     return scores.compress(whole, 1) if whole.mean() >= 0.5 else np.where(missing, centre, scores)

@@ -1,0 +1,1 @@
+"""Evaluating and applying the fusion of biometric matchers."""

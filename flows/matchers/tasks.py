@@ -1,0 +1,110 @@
+"""The Dask tasks of an evaluation. Each reads the store, and returns figures."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.matchers.det import OperatingPoint
+from polyfuse.core.matchers.fusion import ScoreFusion
+from polyfuse.core.matchers.intervals import subject_weights
+from polyfuse.core.matchers.rules import RULES
+from polyfuse.core.matchers.single import select_members
+from polyfuse.flows.matchers.figures import Figures, Settings, figures_of
+from polyfuse.flows.matchers.panel import Panel, Subjects
+from polyfuse.flows.matchers.scoring import Scorer, score
+from polyfuse.storage.store import Store
+
+_EXAMPLES, _EXAMPLE_SCORES = 2**17, 2**22
+
+
+@dataclass(frozen=True)
+class Plan:
+    store: Store
+    keep: int | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Fitted:
+    fusion: ScoreFusion
+    threshold: float  # Where the two errors were equal in training.
+    calibration: Array
+    figures: Figures
+
+
+@dataclass(frozen=True)
+class Attempt:
+    fusion: ScoreFusion
+    calibration: Array
+    n_non_mated: int
+    n_subjects: int
+    granted: tuple[OperatingPoint, float] | None  # The operating point, and the bound on its FMR.
+
+
+def try_split(plan: Plan, training: Array, rules: list[str]) -> dict[str, tuple[Figures, Array]]:
+    """Fit on the `training` units and test on the others. Return the figures and the members used."""
+    subjects = Subjects.of(plan.store)
+    train, test = Panel(plan.store, subjects, training), Panel(plan.store, subjects, ~training)
+    fusions = _fit(plan, train, rules)
+    verifying = [fusion for fusion in fusions if not RULES[fusion.rule].needs_gallery]
+    trained = score(train, list(map(_scorer, verifying)), with_searches=False) if verifying else []
+    settings = {
+        fusion.rule: Settings.of(scored.compared) for fusion, scored in zip(verifying, trained, strict=True)
+    }
+    del trained
+    weights = subject_weights(subjects.n_units, plan.seed)
+    return {
+        fusion.rule: (figures_of(scored, subjects.n_units, weights, settings.get(fusion.rule)), fusion.needed)
+        for fusion, scored in zip(fusions, score(test, list(map(_scorer, fusions))), strict=True)
+    }
+
+
+def fit_all(plan: Plan, rules: list[str]) -> dict[str, Fitted]:
+    """Fit on every subject. The figures are apparent ones, unless the rule fits nothing."""
+    panel = Panel(plan.store, Subjects.of(plan.store))
+    fusions, fitted = _fit(plan, panel, rules), {}
+    scorers = [replace(_scorer(fusion), verifies=True) for fusion in fusions]
+    for fusion, scored in zip(fusions, score(panel, scorers), strict=True):
+        settings = Settings.of(scored.compared)
+        scored = replace(scored, verification=None) if RULES[fusion.rule].needs_gallery else scored
+        figures = figures_of(scored, panel.subjects.n_units, None)
+        fitted[fusion.rule] = Fitted(fusion, settings.equal_error.threshold, settings.calibration, figures)
+    return fitted
+
+
+def measure_members(plan: Plan, members: list[int]) -> dict[int, Figures]:
+    panel = Panel(plan.store, Subjects.of(plan.store))
+    scorers = [Scorer(partial(np.take, indices=at, axis=1), slice(at, at + 1)) for at in members]
+    weights = subject_weights(panel.subjects.n_units, plan.seed)
+    return {
+        member: figures_of(scored, panel.subjects.n_units, weights)
+        for member, scored in zip(members, score(panel, scorers), strict=True)
+    }
+
+
+def try_promise(plan: Plan, rule: str, training: Array | None, fmr: float) -> Attempt:
+    """Fit on the `training` units, and bound the FMR on the others. A single matcher needs no training."""
+    subjects = Subjects.of(plan.store)
+    fusion = _fit(plan, Panel(plan.store, subjects, training), [rule])[0]
+    test = Panel(plan.store, subjects, None if training is None else ~training)
+
+    def fuse_whole(scores: Array) -> Array:
+        return np.where(np.isnan(scores[:, fusion.needed]).any(1), np.nan, fusion.fuse(scores))
+
+    # The promise is about comparisons that have every score, so the others must not dilute the rate.
+    seen = score(test, [Scorer(fuse_whole, slice(0))], with_searches=False)[0].compared
+    n_subjects = int(np.count_nonzero(seen.owners.exposure))
+    calibration = Settings.of(seen).calibration
+    return Attempt(fusion, calibration, seen.det.n_non_mated, n_subjects, seen.promise(fmr, n_subjects))
+
+
+def _fit(plan: Plan, panel: Panel, rules: list[str]) -> list[ScoreFusion]:
+    examples = panel.examples(min(_EXAMPLES, max(_EXAMPLE_SCORES // plan.store.shape("member")[0], 2**10)))
+    kept = np.sort(select_members(examples, plan.keep)) if plan.keep else None
+    return [ScoreFusion.from_examples(rule, examples, kept) for rule in rules]
+
+
+def _scorer(fusion: ScoreFusion) -> Scorer:
+    return Scorer(fusion.fuse, slice(None), not RULES[fusion.rule].needs_gallery)

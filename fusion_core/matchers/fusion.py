@@ -1,0 +1,65 @@
+"""A rule, fitted to some matchers."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError
+from polyfuse.core.matchers.method import Examples
+from polyfuse.core.matchers.rules import RULES, rule_named
+from polyfuse.core.reduction import State
+
+
+@dataclass(frozen=True)
+class ScoreFusion:
+    """Fuses similarities: negate a distance first. NaN is a missing score.
+
+    >>> fusion = ScoreFusion.fit([[9, 0.8], [7, 0.9]], [[1, 0.1], [2, 0.3], [3, 0.2]], "min-max-sum")
+    >>> fusion.fuse([[5, 0.5], [9, 0.9]]).round(3).tolist()
+    [1.0, 2.0]
+    """
+
+    rule: str
+    members: Array  # Those that the rule was given, out of `n_members`.
+    n_members: int
+    state: State
+
+    @classmethod
+    def fit(cls, mated: ArrayLike, non_mated: ArrayLike, rule: str = "logistic") -> Self:
+        """Fit on scores[comparison, member]. Test on other subjects than these."""
+        parts = [np.asarray(scores, np.float64) for scores in (mated, non_mated)]
+        if any(part.ndim != 2 or not part.size or part.shape[1:] != parts[0].shape[1:] for part in parts):
+            raise InputError(
+                "Mated and non-mated scores each need a row a comparison, and a column a matcher."
+            )
+        if any(np.isinf(part).any() for part in parts):
+            raise InputError("Scores must be finite, or NaN where they are missing.")
+        if obstacle := rule_named(rule).obstacle(parts[0].shape[1], has_gallery=True):
+            raise InputError(f"'{rule}' does not apply: {obstacle}.")
+        return cls.from_examples(rule, Examples(*(np.ascontiguousarray(part.T) for part in parts)))
+
+    @classmethod
+    def from_examples(cls, rule: str, examples: Examples, members: Array | None = None) -> Self:
+        n_members = len(examples.mated)
+        state = RULES[rule].method.fit(examples if members is None else examples.of(members))
+        return cls(rule, np.arange(n_members) if members is None else members, n_members, state)
+
+    @property
+    def needed(self) -> Array:
+        """The members whose scores make a difference."""
+        return self.members[RULES[self.rule].method.needs(self.state)]
+
+    def fuse(self, scores: ArrayLike) -> Array:
+        """Fuse scores[comparison, member], or scores[probe, member, identity]. NaN is no answer."""
+        scores = np.asarray(scores, np.float64)
+        if scores.ndim not in (2, 3) or scores.shape[1] != self.n_members:
+            raise InputError(f"The second axis of the scores must hold the {self.n_members} matchers.")
+        if obstacle := RULES[self.rule].obstacle(len(self.members), has_gallery=scores.ndim == 3):
+            raise InputError(f"'{self.rule}' does not apply: {obstacle}.")
+        if scores.ndim == 2:
+            return np.asarray(self.fuse(scores.T[None])[0])
+        chosen = scores if len(self.members) == self.n_members else scores.take(self.members, 1)
+        return RULES[self.rule].method.fuse(self.state, chosen)
