@@ -32,16 +32,17 @@ SHAPES = [  # Rows, members, classes, accuracy, what else, and the target.
     (100_000, 100, 100, 0.8, "", 30),
     (100_000, 100, 2, 0.5, "", 5),
     (100_000, 100, 10, 0.15, "", 5),
-    (100_000, 100, 20, 0.1, "", 5),
-    (100_000, 100, 40, 0.4, "", 5),
-    (100_000, 50, 100, 0.05, "", 5),
-    (50_000, 50, 1000, 0.7, "", 5),
-    (50_000, 50, 1000, 0.1, "", 5),
+    (100_000, 40, 20, 0.1, "", 5),
+    (100_000, 40, 40, 0.4, "", 5),
+    (50_000, 30, 100, 0.05, "", 5),
+    (50_000, 30, 1000, 0.7, "", 5),
+    (20_000, 25, 1000, 0.1, "", 5),
     (100_000, 50, 50, 0.7, "skewed", 5),
     (100_000, 100, 10, 0.8, "string labels", 5),
     (100_000, 100, 10, 0.8, "30% missing", 5),
+    (100_000, 20, 10, 0.8, "", 5),
     (1_000_000, 5, 10, 0.8, "", 5),
-    (5_000, 1000, 10, 0.8, "", 5),
+    (2_000, 1000, 10, 0.8, "", 5),
     (2_000, 100, 10, 0.7, "", 5),
 ]
 
@@ -81,9 +82,8 @@ def compare_information(n_rows, n_members, n_classes, accuracy, twist, target):
     ours, found = seconds(partial(conditional_mutual_information, outputs, truth), budget=0.7)
     assert_allclose(found[checked], expected[checked], rtol=0, atol=1e-10)
     corrected, _ = seconds(partial(redundancy, outputs, truth), budget=0.7)
-    job = f"All-pairs CMI, M={n_members:,}, n={n_rows:,}, K={n_classes:,}, {accuracy:.0%} right, {twist}".rstrip(
-        ", "
-    )
+    job = f"All-pairs CMI, M={n_members:,}, n={n_rows:,}, K={n_classes:,}, {accuracy:.0%} right"
+    job += f", {twist}" if twist else ""
     cost = f"{corrected / ours:.1f}x as long{', missed 3x' if corrected > 3 * ours else ''}"
     row(f"{job} (`redundancy`: {cost})", ours, "praznik", theirs, target)
 

@@ -22,7 +22,6 @@ from polyfuse.core.diversity.tiles import (
     SIDE,
     Tile,
     bits_are_faster,
-    by_class,
     class_sums,
     code_range,
     table_sums,
@@ -148,7 +147,7 @@ def _whole_classes(source: _Source, stretches: list[_Stretch], tile: Tile, codes
     labels, truth = source.read(stretches, tile, codes), np.concatenate([each.truth() for each in stretches])
     logs = logarithms(fixed_point_scale(source.store.n_rows), len(truth), chance=True)
     return {
-        "sums": class_sums(by_class(labels, truth), tile, codes, logs),
+        "sums": class_sums(labels, truth, tile, codes, logs),
         "outcomes": count_outcomes(labels, truth, tile.split),
     }
 
@@ -162,7 +161,9 @@ def _count_table(source: _Source, stretch: _Stretch, *, tile: Tile, codes: range
 def _finish_table(counts: State, stretches: list[_Stretch], tile: Tile, codes: range, n_rows: int) -> State:
     size, usual = sum(int(each.sizes.sum()) for each in stretches), stretches[0].classes.start
     return {
-        "sums": table_sums(counts, size, usual, tile, codes, fixed_point_scale(n_rows)),
+        "sums": table_sums(
+            counts, size, usual, tile, codes, logarithms(fixed_point_scale(n_rows), size, chance=True)
+        ),
         "outcomes": counts["outcomes"],
     }
 

@@ -152,10 +152,8 @@ def _pair_sections(pairs: list[dict[str, Any]]) -> list[Section]:
         for pair in pairs
     ]
     table = Table(["Member", "Other member", *titles.values(), "Samples"], rows)
-    note = (
-        "Q, double fault, disagreement and kappa compare right and wrong answers. results.zarr has all pairs."
-    )
-    return [Section("Most redundant pairs", [note, table])] if pairs else []
+    note = "Q, double fault, disagreement and kappa compare right and wrong answers."
+    return [Section("Most redundant pairs", [note, table, "Every pair is in results.zarr."])] if pairs else []
 
 
 def _member_section(names: list[str], findings: dict[str, Any], likeness: Array) -> Section:

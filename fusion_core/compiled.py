@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,3 +30,9 @@ def fused_kernel(function: Function) -> Function:
 def reordering_kernel(function: Function) -> Function:
     """Like `fused_kernel`, but float sums may be reordered, which lets them vectorise."""
     return _compile(function, fastmath={"contract", "reassoc", "nsz"})
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def popcount(_typing: Any, word: Any) -> Any:
+    """In a kernel, count the ones of a 64-bit word."""
+    return numba.int64(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])

@@ -52,9 +52,9 @@ def _labels(session: Session, store: Store, **building: Any) -> Store:
         from polyfuse.flows.matchers.diversity import matcher_labels
 
         return matcher_labels(session, store)
-    if store.kind == "outputs" and "labels" in store:
+    if store.kind == "outputs":
         return store
-    from polyfuse.flows.evaluation.sources import member_labels
+    from polyfuse.flows.evaluation.stages import member_labels
 
     return member_labels(session, store, **building)
 
@@ -82,10 +82,12 @@ def _report(findings: dict[str, Any], sections: list[Section], warnings: list[st
 
 def _verdict(findings: dict[str, Any]) -> str:
     n_members, groups = len(findings["accuracy"]), findings["groups"]
-    if spare := sum(len(group) - 1 for group in groups):
+    if groups:
+        n_grouped = sum(map(len, groups))
         return (
-            f"{spare:,} of {n_members:,} members largely {'repeats' if spare == 1 else 'repeat'} others, "
-            f"which leaves {n_members - spare:,} distinct."
+            f"{n_grouped:,} of {n_members:,} members are redundant, in {len(groups):,} "
+            f"group{'s' * (len(groups) > 1)}. Keeping one from each group would leave "
+            f"{n_members - n_grouped + len(groups):,}."
         )
     if not findings["closest_pairs"]:
         return "Redundancy cannot be measured: it takes members whose answers vary within a class."

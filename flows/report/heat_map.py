@@ -46,7 +46,11 @@ def draw_heat_map(chart: HeatMap) -> Markup:
         for at, name in enumerate(columns):
             parts.append(name_label(name, left + wide * (at + 0.5), y, anchor, upright=upright))
     if min(wide, tall) >= _NUMBERED_CELL:
-        parts.append(element("g", *_numbers(values, levels, left, top, wide, tall), font_size=10))
+        parts.append(
+            element(
+                "g", *_numbers(values, levels, left, top, wide, tall), font_size=10, pointer_events="none"
+            )
+        )
     parts += [
         label(chart.row_title, 10, (top + bottom) / 2, upright=False),
         label(chart.column_title, (left + right) / 2, bottom + below + 14),

@@ -12,7 +12,7 @@ from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.diversity.entropy import N_SUMS, fixed_point_scale, logarithms
 from polyfuse.core.diversity.measures import agreement_from, information_from, redundancy_from
 from polyfuse.core.diversity.tables import count_outcomes
-from polyfuse.core.diversity.tiles import by_class, class_sums, code_range, tiles
+from polyfuse.core.diversity.tiles import class_sums, code_range, tiles
 from polyfuse.core.encoding import Encoded, encode
 from polyfuse.core.errors import InputError
 
@@ -81,5 +81,5 @@ def _sums(labels: Array, truth: Array, n_classes: int, *, chance: bool) -> Array
     logs = logarithms(fixed_point_scale(n_rows), n_rows, chance=chance)
     sums = np.zeros((n_members, n_members, N_SUMS), np.int64)
     for tile in tiles(n_members):
-        tile.add_to(sums, class_sums(by_class(tile.take(labels), truth), tile, codes, logs))
+        tile.add_to(sums, class_sums(tile.take(labels), truth, tile, codes, logs))
     return sums

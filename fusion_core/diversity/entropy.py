@@ -5,9 +5,12 @@ a result, a constant member shares exactly nothing, and a clone exactly everythi
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import void
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
@@ -20,8 +23,12 @@ CELLS = 3  # n log n over the table's cells.
 CHANCE = 4  # What CELLS is expected to be if the members are shuffled.
 N_SUMS = 5
 
+RUN = 32  # A sample's entries are read in runs of this length, so this many spare ones must follow them.
+
 _TABULATED = 2**16
+_QUEUE = 2**13
 _MEMO = 2**15
+_STEPS = 64  # Totals at which chance is worked out, between one power of two and the next.
 _SMALL = 64  # Equal margins below this are handled once.
 _SERIES_FROM = 8.0  # An expected count from which three moments are within 0.002 of the exact sum.
 
@@ -29,7 +36,7 @@ _SERIES_FROM = 8.0  # An expected count from which three moments are within 0.00
 class Logarithms(NamedTuple):
     scale: float  # One nat, in fixed point.
     table: Array  # n log n of small n.
-    memo: Array  # Rows of (total, margin, margin, expected n log n). It has no rows if chance is not wanted.
+    memo: Array  # Rows of (total, margins, expected n log n, slope). No rows if chance is not wanted.
 
 
 def fixed_point_scale(n_rows: int) -> float:
@@ -87,14 +94,21 @@ def _expected_cells(
     total: int, margin: int, others: Array, start: int, stop: int, scale: float, table: Array, memo: Array
 ) -> int:
     """Sum `_expected_cell` between one margin and the (margin, repeats) rows others[start:stop]."""
+    # With gaps every pair has its own total. Small cells vary slowly with it, so they are interpolated.
+    bits = 0
+    while total >> bits >= 2 * _STEPS:
+        bits += 1
     expected = 0
     for at in range(np.uint64(start), np.uint64(stop)):
         low, high = min(margin, others[at, 0]), max(margin, others[at, 0])
-        slot = np.uint64(total * 7919 + high * 181 + low) % np.uint64(_MEMO)
-        if memo[slot, 0] != total or memo[slot, 1] != low or memo[slot, 2] != high:
-            memo[slot, 0], memo[slot, 1], memo[slot, 2] = total, low, high
-            memo[slot, 3] = _expected_cell(total, low, high, table, scale)
-        expected += others[at, 1] * memo[slot, 3]
+        below = total >> bits << bits if low * high < _SERIES_FROM * total and 2 * high < total else total
+        slot = np.uint64(below * 7919 + high * 181 + low) % np.uint64(_MEMO)
+        if memo[slot, 0] != below or memo[slot, 1] != low << 32 | high:
+            memo[slot, 0], memo[slot, 1], memo[slot, 3] = below, low << 32 | high, 0
+            memo[slot, 2] = _expected_cell(below, low, high, table, scale)
+        if below < total and memo[slot, 3] == 0:
+            memo[slot, 3] = _expected_cell(below + (1 << bits), low, high, table, scale) - memo[slot, 2]
+        expected += others[at, 1] * (memo[slot, 2] + (memo[slot, 3] * (total - below) >> bits))
     return expected
 
 
@@ -111,6 +125,23 @@ def _note_margin(margin: int, margins: Array, start: int, stop: int, places: Arr
         places[margin] = stop
     margins[stop, 0], margins[stop, 1] = margin, 1
     return stop + 1
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _copy_run(_typing: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    """In a kernel, set target[to : to + RUN] from source[start:] in vector moves. A loop stays scalar."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointers = [
+            builder.gep(
+                context.make_array(signature.args[at])(context, builder, arguments[at]).data,
+                [arguments[at + 1]],
+            )
+            for at in (0, 2)
+        ]
+        cgutils.raw_memcpy(builder, *pointers, cgutils.intp_t(RUN), source.dtype.bitwidth // 8)
+
+    return void(target, to, source, start), generate
 
 
 @kernel
@@ -130,6 +161,7 @@ def add_cells(
         widest = max(widest, first[member + 1] - first[member] + 1)
     cells = np.zeros(len(sizes), np.uint32)
     rest = np.zeros(len(sizes), np.uint32)  # Each column's samples that no row has claimed yet.
+    queue = np.zeros(_QUEUE + n_members + RUN, np.uint32)
     spent = np.zeros(n_members, np.int64)
     joint = np.zeros(n_members, np.int64)
     # The cells in a missing column, by row and right member; and those in the missing row.
@@ -157,11 +189,25 @@ def add_cells(
                 for column in range(np.uint64(first[nearest]), np.uint64(visited)):
                     cells[column] = counted[row, column]
             else:
+                # Fixed-length copies string the samples' lists together, with no branch to mispredict.
+                queued = np.uint64(0)
                 for held in range(start[row], start[row + 1]):
+                    if queued > _QUEUE:
+                        for at in range(queued):
+                            cells[queue[at]] += 1
+                        visited, queued = n_rare, np.uint64(0)
                     sample = holders[held]
-                    visited += end[sample] - begin[sample]
-                    for at in range(begin[sample], end[sample]):
-                        cells[entries[at]] += 1
+                    source = np.uint64(begin[sample])
+                    length = np.uint64(end[sample]) - source
+                    run = np.uint64(0)
+                    while run == 0 or run < length:
+                        _copy_run(queue, queued + run, entries, source + run)
+                        run += np.uint64(RUN)
+                    queued += length
+                    begin[sample] += not split  # Later members do not pair with this one again.
+                for at in range(queued):
+                    cells[queue[at]] += 1
+                visited += np.int64(queued)
             if 2 * visited > n_rare - first[nearest]:
                 for right in rights:
                     information = claimed = 0
@@ -174,18 +220,13 @@ def add_cells(
                     joint[right] += information
                     spent[right] = claimed
             elif visited:  # Few cells are occupied: visit those again. A second visit finds 0.
-                for held in range(start[row], start[row + 1]):
-                    sample = holders[held]
-                    for at in range(begin[sample], end[sample]):
-                        column = entries[at]
-                        count = np.int64(cells[column])
-                        cells[column] = 0
-                        rest[column] -= count
-                        spent[owner[column]] += count
-                        joint[owner[column]] += _nlogn(count, table, scale)
-            if not split and not len(counted):
-                for held in range(start[row], start[row + 1]):
-                    begin[holders[held]] += 1  # Later members do not pair with this one again.
+                for at in range(np.uint64(visited)):
+                    column = queue[at]
+                    count = np.int64(cells[column])
+                    cells[column] = 0
+                    rest[column] -= count
+                    spent[owner[column]] += count
+                    joint[owner[column]] += _nlogn(count, table, scale)
             for right in rights:
                 count = size - spent[right]
                 spent[right] = 0

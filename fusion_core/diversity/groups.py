@@ -4,7 +4,8 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 
-REDUNDANT = 0.5  # Two clusters join in one group if their members' mean redundancy reaches this.
+# Two clusters form one group from this mean redundancy: about that of a member which copies half the time.
+REDUNDANT = 0.3
 
 
 def cluster(similarity: Array, least: float = REDUNDANT) -> tuple[list[int], list[list[int]]]:

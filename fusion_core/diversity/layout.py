@@ -10,6 +10,9 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.compiled import kernel
+from polyfuse.core.diversity.entropy import RUN
+
+_SAMPLE = 64
 
 
 class Columns(NamedTuple):
@@ -37,88 +40,79 @@ NO_LISTS = Lists(*(np.zeros(0, np.uint32) for _ in Lists._fields))
 def list_labels(labels: Array, split: int, tally: Array) -> tuple[Columns, Lists]:
     """Give a column to each label that occurs. `tally[member, code - MISSING]` is zero before and after."""
     n_rows, n_members = labels.shape
-    found = np.empty((n_members, min(n_rows, tally.shape[1]) + 1), np.uint32)
-    n_found, first = np.zeros((2, n_members + 1), np.uint32)
-    missing = np.empty(n_members, np.uint32)
-    _find_labels(labels, tally, found, n_found, first)
-    n_rare = int(first[-1])
-    sizes, start, owner = np.zeros((3, n_rare + n_members + 1), np.uint32)
-    columns = Columns(first, sizes, missing)
-    _number_columns(tally, found, n_found, *columns, start, owner)
-    entries, holders = np.empty((2, int(sizes[:n_rare].sum()) + 1), np.uint32)
+    usual = np.empty(n_members, labels.dtype)
+    entries, found = np.empty(labels.size + RUN, np.uint32), np.empty(min(labels.size, tally.size), np.uint32)
     begin, end = np.empty((2, n_rows), np.uint32)
-    lists = Lists(entries, begin, end, holders, start, owner)
-    _fill_lists(labels, split, tally, found, n_found, first, *lists[:-1])
+    keys = np.sort(found[: _find_rare(labels, tally, usual, entries, end, found)])
+    sizes, start, owner = np.zeros((3, len(keys) + n_members + 1), np.uint32)
+    first, missing = np.empty((2, n_members + 1), np.uint32)
+    columns = Columns(first, sizes, missing[:-1])
+    lists = Lists(entries, begin, end, np.empty(end[-1], np.uint32), start, owner)
+    _number_columns(keys, usual == MISSING, split, tally.ravel(), *columns, *lists)
     return columns, lists
 
 
 @kernel
-def _find_labels(labels: Array, tally: Array, found: Array, n_found: Array, first: Array) -> None:
+def _find_rare(labels: Array, tally: Array, usual: Array, entries: Array, end: Array, found: Array) -> int:
+    """List each sample's rare labels by their place in `tally`, and count them. Return how many differ."""
     n_rows, n_members = labels.shape
+    n_values = tally.shape[1]
+    sample = range(0, n_rows, n_rows // _SAMPLE + 1)  # A poor choice of usual label only costs time.
+    for member in range(n_members):
+        most = 0
+        for row in sample:
+            code = labels[row, member]
+            tally[member, code - MISSING] += 1
+            if tally[member, code - MISSING] > most:
+                most, usual[member] = most + 1, code
+        for row in sample:
+            tally[member, labels[row, member] - MISSING] = 0
+    stop, keys, steps = np.uint64(0), np.empty(n_members, np.uint32), np.empty(n_members, np.uint64)
     for row in range(n_rows):
         for member in range(n_members):
-            value = np.uint32(labels[row, member] - MISSING)
-            if tally[member, value] == 0:
-                found[member, n_found[member]] = value
-                n_found[member] += 1
-            tally[member, value] += 1
-    for member in range(n_members):
-        first[member + 1] = first[member] + n_found[member] - 1
+            code = labels[row, member]
+            keys[member], steps[member] = member * n_values + code - MISSING, code != usual[member]
+        for member in range(n_members):
+            entries[stop] = keys[member]  # Overwritten if it is usual: a branch would be mispredicted.
+            stop += steps[member]
+        end[row] = stop
+    counts, n_found = tally.reshape(-1), 0
+    for at in range(stop):
+        if counts[entries[at]] == 0:
+            found[n_found] = entries[at]
+            n_found += 1
+        counts[entries[at]] += 1
+    return n_found
 
 
 @kernel
 def _number_columns(
-    tally: Array,
-    found: Array,
-    n_found: Array,
-    first: Array,
-    sizes: Array,
-    missing: Array,
-    start: Array,
-    owner: Array,
-) -> None:
-    """Turn each tally into its column's number. `start` is one column late until the lists are filled."""
-    n_members, n_rare = len(tally), np.int64(first[-1])
-    column = listed = 0
-    for member in range(n_members):
-        usual = found[member, 0]
-        for at in range(n_found[member]):
-            if tally[member, found[member, at]] > tally[member, usual]:
-                usual = found[member, at]
-        missing[member] = n_rare + n_members
-        for at in range(n_found[member]):
-            value = found[member, at]
-            number = n_rare + member if value == usual else column
-            sizes[number] = tally[member, value]
-            tally[member, value] = number
-            if value == 0:
-                missing[member] = number
-            if value != usual:
-                owner[column], start[column + 1] = member, listed
-                listed += sizes[column]
-                column += 1
-
-
-@kernel
-def _fill_lists(
-    labels: Array, split: int, tally: Array, found: Array, n_found: Array, first: Array,
-    entries: Array, begin: Array, end: Array, holders: Array, start: Array,
+    keys: Array, usually_missing: Array, split: int, tally: Array, first: Array, sizes: Array, missing: Array,
+    entries: Array, begin: Array, end: Array, holders: Array, start: Array, owner: Array,
 ) -> None:  # fmt: skip
-    n_rows, n_members = labels.shape
-    n_rare, right = first[-1], first[split]
-    stop = np.uint64(0)
-    for row in range(n_rows):
-        row_start = stop
-        for member in range(n_members):
-            column = tally[member, np.uint32(labels[row, member] - MISSING)]
-            entries[stop] = column  # Overwritten if it is usual: a branch here would be mispredicted.
-            stop += np.uint64(column < n_rare)
-        begin[row], end[row] = row_start, stop
-        for at in range(row_start, stop):
-            following = entries[at] + np.uint32(1)
-            holders[start[following]] = row
-            start[following] += 1
-            begin[row] += entries[at] < right
+    n_members, n_rare = len(missing), len(keys)
+    n_values = len(tally) // n_members
+    column = listed = first[0] = 0
     for member in range(n_members):
-        for at in range(n_found[member]):
-            tally[member, found[member, at]] = 0
+        missing[member] = n_rare + (member if usually_missing[member] else n_members)
+        sizes[n_rare + member] = len(end)
+        while column < n_rare and keys[column] < (member + 1) * n_values:
+            if keys[column] == member * n_values:
+                missing[member] = column
+            sizes[column], tally[keys[column]] = tally[keys[column]], column
+            sizes[n_rare + member] -= sizes[column]
+            owner[column], start[column + 1] = member, listed  # One late, until its holders advance it.
+            listed += sizes[column]
+            column += 1
+        first[member + 1] = column
+    following, right, row_start = start[1:], first[split], np.uint32(0)
+    for row in range(len(end)):
+        n_left = 0
+        for at in range(row_start, end[row]):
+            number = entries[at] = tally[entries[at]]
+            holders[following[number]] = row
+            following[number] += 1
+            n_left += number < right
+        begin[row], row_start = row_start + n_left, end[row]
+    for column in range(n_rare):
+        tally[keys[column]] = 0

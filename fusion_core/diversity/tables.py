@@ -4,14 +4,12 @@ Every function takes labels[sample, member] of one tile. If `split` is 0 the til
 itself and all later ones; otherwise it pairs the members before `split` with the rest.
 """
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-from numba import int64
-from numba.extending import intrinsic
 
 from polyfuse.core.codes import MISSING, Array
-from polyfuse.core.compiled import kernel
+from polyfuse.core.compiled import kernel, popcount
 from polyfuse.core.diversity.layout import Columns
 from polyfuse.core.reduction import State, slices
 
@@ -19,11 +17,12 @@ N_OUTCOMES = 4
 
 _WORD = 64
 _WORDS_AT_ONCE = 8
+_ROWS_AT_ONCE = 1024
 _PLANE_BYTES = 2**22
 
 
 def count_outcomes(labels: Array, truth: Array, split: int) -> Array:
-    """Return [left, right, 4]: shared samples that both, only the left, only the right or neither got right."""
+    """Return [left, right, 4]: shared samples that both, only left, only right or neither got right."""
     n_rows, n_members = labels.shape
     wanted = [truth, np.broadcast_to(MISSING, n_rows)] if labels.min() == MISSING else [truth]
     counts, width = _count_bits(labels, wanted, split), len(wanted)
@@ -48,6 +47,23 @@ def count_pairs(labels: Array, split: int, codes: range, usual: int, *, by_bits:
     entries = np.empty(labels.shape[1] + 1, np.uint32)
     _add_rare_pairs(labels, split, codes.start, usual, entries, counts["table"], counts["sizes"])
     return counts
+
+
+def count_few_members(labels: Array, truth: Array, codes: range) -> Iterator[tuple[int, int, State]]:
+    """Yield each class's code, size and `count_pairs`, counted all at once, without sorting the rows.
+
+    With two members or more, but only a few, sorting would cost more than counting every pair.
+    """
+    n_members, width = labels.shape[1], len(codes)
+    tables = np.zeros((codes.stop - MISSING, n_members, width, n_members, width), np.uint32)
+    _add_every_pair(labels, truth.astype(labels.dtype, copy=False), codes.start, width, tables.ravel())
+    for usual, table in enumerate(tables[-MISSING:]):
+        sizes = table[0].sum(axis=0, dtype=np.int64)
+        sizes[0] = table[0, :, 1].sum(axis=1)
+        rare = np.tile(np.array(codes) != usual, n_members)
+        square = table.reshape(sizes.size, sizes.size)
+        np.fill_diagonal(square, sizes)
+        yield usual, int(sizes[0].sum()), {"table": square[np.ix_(rare, rare)], "sizes": sizes.ravel()[rare]}
 
 
 def table_columns(counts: State, n_rows: int, codes: range, usual: int) -> Columns:
@@ -84,11 +100,6 @@ def _count_bits(labels: Array, wanted: list[Array], split: int) -> State:
         planes = np.ascontiguousarray(planes.transpose(1, 2, 0)).reshape(n_words, -1)
         _add_shared_bits(planes, len(wanted), split, counts["table"], counts["sizes"])
     return counts
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def popcount(_context: Any, word: Any) -> Any:
-    return int64(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
 
 
 @kernel
@@ -133,3 +144,18 @@ def _add_rare_pairs(
         for at in range(n_left if split else n_entries):
             for other in range(np.uint64(max(at, n_left)), np.uint64(n_entries)):
                 table[entries[at], entries[other]] += 1
+
+
+@kernel
+def _add_every_pair(labels: Array, truth: Array, low: int, width: int, tables: Array) -> None:
+    n_members = labels.shape[1]
+    side = n_members * width
+    starts = np.empty(_ROWS_AT_ONCE, np.uint32)
+    for first in range(0, len(labels), _ROWS_AT_ONCE):
+        block, classes = labels[first : first + _ROWS_AT_ONCE], truth[first:]
+        for left in range(n_members - 1):
+            for row in range(len(block)):
+                starts[row] = ((classes[row] - MISSING) * side + left * width + block[row, left] - low) * side
+            for right in range(left + 1, n_members):
+                for row in range(len(block)):
+                    tables[np.uint64(starts[row] + right * width - low + block[row, right])] += 1

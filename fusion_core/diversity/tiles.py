@@ -1,18 +1,19 @@
 """Sums over a tile of member pairs. Tiles, and the classes in one, are independent pieces of work."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
-from polyfuse.core.diversity.entropy import N_SUMS, Logarithms, add_cells, add_margins, logarithms
+from polyfuse.core.diversity.entropy import N_SUMS, Logarithms, add_cells, add_margins
 from polyfuse.core.diversity.layout import NO_LISTS, Columns, Lists, list_labels
-from polyfuse.core.diversity.tables import count_pairs, table_bytes, table_columns
+from polyfuse.core.diversity.tables import count_few_members, count_pairs, table_bytes, table_columns
 from polyfuse.core.reduction import State, slices
 
 SIDE = 256  # Members along a tile. Its sums then stay in the processor's cache.
 MOST_TABLE_BYTES = 2**24  # For a table that is only a faster way to count.
+_FEW_MEMBERS = 12
 _NO_TABLE = np.zeros((0, 0), np.uint32)
 
 
@@ -51,40 +52,30 @@ def code_range(lowest: int, highest: int, n_classes: int) -> range:
     return range(min(lowest, 0), max(highest + 1, n_classes, 2))
 
 
-def by_class(labels: Array, truth: Array) -> Iterator[tuple[int, Array]]:
-    """Yield each class that has samples, with a copy of their labels."""
-    order = np.argsort(truth, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(truth[order])) + 1):
-        if (code := int(truth[rows[0]])) >= 0:
-            yield code, labels.take(rows, axis=0)
-
-
-def class_sums(classes: Iterable[tuple[int, Array]], tile: Tile, codes: range, logs: Logarithms) -> Array:
-    """Return sums[left, right, N_SUMS] over whole classes, each given as its code and the tile's labels."""
-    sums = np.zeros((len(tile.left), len(tile.right), N_SUMS), np.int64)
-    n_members = tile.split + len(tile.right)
+def class_sums(labels: Array, truth: Array, tile: Tile, codes: range, logs: Logarithms) -> Array:
+    """Return sums[left, right, N_SUMS] from the tile's labels for all samples of some classes."""
+    sums = _no_sums(tile)
+    n_rows, n_members = labels.shape
+    all_tables = (codes.stop - MISSING) * (n_members * len(codes)) ** 2
+    if not tile.split and 1 < n_members <= _FEW_MEMBERS and all_tables < min(n_rows, MOST_TABLE_BYTES / 4):
+        for usual, size, counts in count_few_members(labels, truth, codes):
+            _add_table(counts, size, usual, tile, codes, logs, sums)
+        return sums
     tally = np.zeros((n_members, codes.stop - MISSING), np.uint32)
     small_table = table_bytes(len(tile.left), n_members, codes) <= MOST_TABLE_BYTES
-    for usual, labels in classes:
-        if small_table and bits_are_faster(labels, codes, usual):
-            counts = count_pairs(labels, tile.split, codes, usual, by_bits=True)
-            columns, lists, table = (
-                table_columns(counts, len(labels), codes, usual),
-                NO_LISTS,
-                counts["table"],
-            )
+    for usual, rows in _by_class(labels, truth):
+        if small_table and bits_are_faster(rows, codes, usual):
+            counts = count_pairs(rows, tile.split, codes, usual, by_bits=True)
+            _add_table(counts, len(rows), usual, tile, codes, logs, sums)
         else:
-            (columns, lists), table = list_labels(labels, tile.split, tally), _NO_TABLE
-        _add_class(columns, lists, table, len(labels), tile, logs, sums)
+            _add_class(*list_labels(rows, tile.split, tally), _NO_TABLE, len(rows), tile, logs, sums)
     return sums
 
 
-def table_sums(counts: State, n_rows: int, usual: int, tile: Tile, codes: range, scale: float) -> Array:
+def table_sums(counts: State, n_rows: int, usual: int, tile: Tile, codes: range, logs: Logarithms) -> Array:
     """Return the same sums for one class, from the merged `count_pairs` of its row blocks."""
-    sums = np.zeros((len(tile.left), len(tile.right), N_SUMS), np.int64)
-    columns = table_columns(counts, n_rows, codes, usual)
-    table = np.require(counts["table"], requirements="CW")
-    _add_class(columns, NO_LISTS, table, n_rows, tile, logarithms(scale, n_rows, chance=True), sums)
+    sums = _no_sums(tile)
+    _add_table(counts, n_rows, usual, tile, codes, logs, sums)
     return sums
 
 
@@ -95,8 +86,27 @@ def bits_are_faster(labels: Array, codes: range, usual: int) -> bool:
         return False
     sample = labels[:: n_rows // 64 + 1]
     rare = np.count_nonzero(sample != usual) / sample.size
-    by_bits = 0.1 * width + n_members / 2 * width**2 * (0.0015 + 0.5 / n_rows)
-    return bool(by_bits < 1.2 + 8 * rare + n_members / 2 * 0.4 * rare**2)
+    by_bits = (0.06 + 2.5 / n_members) * width + n_members / 2 * width**2 * (0.0015 + 0.5 / n_rows)
+    return bool(by_bits < 0.5 + 4 * rare + n_members / 2 * 0.35 * rare**2)
+
+
+def _by_class(labels: Array, truth: Array) -> Iterator[tuple[int, Array]]:
+    """Yield each class that has samples, with a copy of their labels."""
+    order = np.argsort(truth, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(truth[order])) + 1):
+        if (code := int(truth[rows[0]])) >= 0:
+            yield code, labels.take(rows, axis=0)
+
+
+def _no_sums(tile: Tile) -> Array:
+    return np.zeros((len(tile.left), len(tile.right), N_SUMS), np.int64)
+
+
+def _add_table(
+    counts: State, n_rows: int, usual: int, tile: Tile, codes: range, logs: Logarithms, sums: Array
+) -> None:
+    table = np.require(counts["table"], requirements="CW")  # One that came over the network is read-only.
+    _add_class(table_columns(counts, n_rows, codes, usual), NO_LISTS, table, n_rows, tile, logs, sums)
 
 
 def _add_class(

@@ -105,21 +105,28 @@ def test_every_way_of_counting_gives_the_same_bits(seed, n_classes, missing, sid
     labels, truth = ensemble(300, 7, n_classes, 0.5, missing, seed)
     labels = labels.astype(np.int8)
     labels[::9, 2] = REJECTED
-    codes, scale = range(MISSING, n_classes), fixed_point_scale(len(truth))
+    codes, logs = range(MISSING, n_classes), logarithms(fixed_point_scale(300), 300, chance=True)
     sums = {way: np.zeros((7, 7, N_SUMS), np.int64) for way in ("whole", "bits", "pairs")}
     for tile, code in itertools.product(tiles(7, side), range(n_classes)):
         part = tile.take(labels[truth == code])
-        tile.add_to(
-            sums["whole"], class_sums([(code, part)], tile, codes, logarithms(scale, 300, chance=True))
-        )
+        tile.add_to(sums["whole"], class_sums(part, truth[truth == code], tile, codes, logs))
         for way in ("bits", "pairs"):
             blocks = np.split(part, [cut])
             counts = add_states(
                 *(count_pairs(rows, tile.split, codes, code, by_bits=way == "bits") for rows in blocks)
             )
-            tile.add_to(sums[way], table_sums(counts, len(part), code, tile, codes, scale))
+            tile.add_to(sums[way], table_sums(counts, len(part), code, tile, codes, logs))
     for found in sums.values():
         assert_array_equal(redundancy_from(found), redundancy_of_codes(labels, truth, n_classes))
+
+
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_a_pair_scores_the_same_among_few_members_as_among_many(missing):
+    labels, truth = ensemble(5000, 20, 3, missing=missing)
+    truth[::7] = MISSING
+    assert_array_equal(
+        redundancy_of_codes(labels[:, :4], truth, 4), redundancy_of_codes(labels, truth, 4)[:4, :4]
+    )
 
 
 def test_members_in_different_tiles_are_paired():
@@ -209,3 +216,14 @@ def test_bad_input_is_named(outputs, truth, message):
 def test_text_outputs_beside_a_numeric_truth_are_not_scored_as_all_wrong():
     with pytest.raises(InputError, match="same type"):
         agreement([["0", "1"], ["1", "1"]], [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_labels", "missing"), [(150, 4, 0.1), (700, 9, 0.3), (1500, 12, 0.1), (333, 2, 0)]
+)
+def test_the_approximate_chance_of_a_large_class_is_close(n_rows, n_labels, missing):
+    outputs, _ = ensemble(n_rows, 4, n_labels, 0, missing)
+    outputs, truth = with_none(outputs), [0] * n_rows
+    assert_allclose(
+        redundancy(outputs, truth), twin.all_pairs(twin.redundancy, outputs, truth), rtol=0, atol=5e-4
+    )
