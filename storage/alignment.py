@@ -19,7 +19,7 @@ class ViewMatch:
     array: str
     columns: Array | None  # None if they are in the known order.
 
-    def read(self, store: Store, rows: slice) -> Array:
+    def read(self, store: Store, rows: slice | Array) -> Array:
         block = store.read(self.array, rows)
         return block if self.columns is None else block.take(self.columns, axis=1)
 
