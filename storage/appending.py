@@ -1,7 +1,7 @@
 """Adds samples to a store, as a new version that holds the old rows and then the new."""
 
-from collections.abc import Callable
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,183 +10,181 @@ from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
+from polyfuse.storage.alignment import column_names, match_members, match_views
 from polyfuse.storage.arrays import block_rows
-from polyfuse.storage.formats.labels import UNKNOWN, match_labels, match_names, names_of, recode, sorted_names
+from polyfuse.storage.formats.labels import (
+    UNKNOWN,
+    Vocabulary,
+    match_labels,
+    match_names,
+    names_of,
+    recode,
+    sorted_names,
+)
 from polyfuse.storage.formats.tables import number_dtype
 from polyfuse.storage.formats.text import column_of, flags
 from polyfuse.storage.store import Store, StoreWriter
 
-_KINDS = ("features", "outputs", "scores")
+Pair = tuple[Store, Store]  # The old and the new. A list of arrays beside it has one for each.
+Details = dict[str, Any]
+
 _OWN_FIELDS = ("format_version", "kind", "version", "rows", "digest", "arrays")
 
 
 def append_samples(old: Store, new: Store, writer: StoreWriter) -> Store:
     """Publish both stores as one. Classes and groups join by name; so do members, views and columns."""
-    if old.kind != new.kind or old.kind not in _KINDS:
-        raise InputError(f"{new.kind.capitalize()} cannot be appended to a store of {old.kind}.")
-    for name, what in (("id", "ids"), ("group", "groups")):
+    stores, kinds = (old, new), [store.manifest.get("images", store.kind) for store in (old, new)]
+    if kinds[0] != kinds[1] or old.kind not in _APPENDERS:
+        raise InputError(f"Samples of kind {kinds[1]!r} cannot be appended to a store of kind {kinds[0]!r}.")
+    for name in ("id", "group"):
         if (name in old) != (name in new):
-            raise InputError(
-                f"Only the {'store has' if name in old else 'new files have'} {what}: both must, or neither."
-            )
-    stores = (old, new)
+            holder = "store has" if name in old else "new files have"
+            raise InputError(f"Only the {holder} {name}s: both must have them, or neither.")
     if "id" in old:
         _append_ids(stores, writer)
-    if "group" in old:
-        names, places = _unite([names_of(store.read("group_name")) for store in stores])
-        writer.put("group_name", names, ["group_name"])
-        _copy(stores, "group", writer, lambda part, codes: places[part][codes])
-    classes, places = _unite([names_of(store.read("class")) if "class" in store else [] for store in stores])
-    writer.put("class", classes, ["class"])
-    if "truth" in old or "truth" in new:
-        for store, new_codes in zip(stores, places, strict=True):
-            truth = store.read("truth") if "truth" in store else np.full(store.n_rows, MISSING)
-            writer.append("truth", recode(truth, new_codes.astype(code_dtype(len(classes)))), ["sample"])
     details = {name: value for name, value in old.manifest.items() if name not in _OWN_FIELDS}
     details["notes"] = list(dict.fromkeys([*old.manifest.get("notes", []), *new.manifest.get("notes", [])]))
-    if "failures" in old.manifest or "failures" in new.manifest:
-        details["failures"] = [failure for store in stores for failure in store.manifest.get("failures", [])]
-    if old.kind == "features":
-        _append_features(old, new, writer)
-    else:
-        details |= _append_outputs(stores, classes, places, writer)
-    return writer.publish(old.kind, **details)
+    if "failures" in details:
+        details["failures"] = [*details["failures"], *new.manifest["failures"]]
+    return writer.publish(old.kind, **details | _APPENDERS[old.kind](stores, writer))
+
+
+def _append_ids(stores: Pair, writer: StoreWriter) -> None:
+    dtype = np.int64 if all(store.dtype("id").kind == "i" for store in stores) else "T"
+    added = stores[1].read("id").astype(dtype)
+    known = column_of(added)
+    for block in stores[0].blocks("id"):
+        ids = block.astype(dtype)
+        if (repeated := flags(pc.is_in(column_of(ids), known))).any():
+            raise InputError(f"The store already has the ids {listing(ids[repeated])}. Nothing was appended.")
+        writer.append("id", ids, ["sample"])
+    writer.append("id", added, ["sample"])
 
 
 def _unite(lists: list[list[str]]) -> tuple[Array, list[Array]]:
     """Return all names in order, and where the names of each list stand among them."""
-    first, second = lists
-    found = match_labels(second, first)
-    added = np.flatnonzero(found < 0)
-    found[added] = len(first) + np.arange(len(added))
-    names, places = sorted_names([*first, *(second[at] for at in added)])
-    return names, [places[: len(first)], places[found]]
+    vocabulary = Vocabulary()
+    codes = list(map(vocabulary.codes, lists))
+    names, places = sorted_names(vocabulary.names)
+    return names, [places[own] for own in codes]
 
 
-def _copy(
-    stores: tuple[Store, ...], name: str, writer: StoreWriter, convert: Callable[[int, Array], Array]
-) -> None:
-    for part, store in enumerate(stores):
-        for block in store.blocks(name):
-            writer.append(name, convert(part, block), store.dimensions(name))
+def _append_codes(stores: Pair, name: str, places: list[Array], writer: StoreWriter) -> None:
+    """Append a code a sample, each store's turned into its `places`."""
+    for store, own in zip(stores, places, strict=True) if any(name in store for store in stores) else ():
+        codes = store.read(name) if name in store else np.full(store.n_rows, MISSING)
+        writer.append(name, recode(codes, own), ["sample"])
 
 
-def _append_ids(stores: tuple[Store, Store], writer: StoreWriter) -> None:
-    dtype = np.int64 if all(store.dtype("id").kind == "i" for store in stores) else "T"
-    added = column_of(stores[1].read("id").astype(dtype))
-    for block in stores[0].blocks("id"):
-        if (repeated := flags(pc.is_in(column_of(block.astype(dtype)), added))).any():
-            raise InputError(
-                f"The store already has the ids {listing(block[repeated])}. Nothing was appended."
-            )
-    _copy(stores, "id", writer, lambda _, ids: ids.astype(dtype))
-
-
-def _order(old: list[str], new: list[str], what: str) -> Array:
-    """Return where each old name stands among the new, which must be the same names."""
-    if old == new:
-        return np.arange(len(old))
-    places = match_names(old, new)
-    if len(old) != len(new) or places.min() < 0 or len(set(places)) < len(old):
-        lost, added = (listing(sorted(set(one) - set(other))) for one, other in ((old, new), (new, old)))
-        raise InputError(
-            f"The new {what} are not the store's. Only in the store: {lost or 'none'}. "
-            f"Only in the new files: {added or 'none'}."
-        )
+def _append_groups(stores: Pair, writer: StoreWriter) -> list[Array]:
+    if "group" not in stores[0]:
+        return []
+    names, places = _unite([names_of(store.read("group_name")) for store in stores])
+    writer.put("group_name", names, ["group_name"])
+    _append_codes(stores, "group", places, writer)
     return places
 
 
-def _append_features(old: Store, new: Store, writer: StoreWriter) -> None:
-    for view, match in enumerate(_match_views(old, new)):
-        name, columns = f"features_{view}", f"feature_{view}"
-        before, after = old.views[view], new.views[match]
-        if (before.width, before.distance) != (after.width, after.distance):
-            raise InputError(
-                f"View {before.name!r} has {before.width:,} {before.distance} features, "
-                f"and the new one has {after.width:,} {after.distance} features."
-            )
-        order = np.arange(before.width)
-        if columns in old:
-            writer.put(columns, old.read(columns), [columns])
-        if columns in old and f"feature_{match}" in new:
-            headers = [old.read(columns).tolist(), new.read(f"feature_{match}").tolist()]
-            if list(map(str, order)) not in headers:  # Columns without names go by position.
-                order = _order(headers[0], headers[1], "columns")
-        dtype = number_dtype([old.dtype(name), new.dtype(f"features_{match}")])
-        for block in chain(old.blocks(name), (rows[:, order] for rows in new.blocks(f"features_{match}"))):
-            writer.append(name, block.astype(dtype, copy=False), old.dimensions(name))
+def _append_truth(stores: Pair, writer: StoreWriter) -> tuple[Array, list[Array]]:
+    _append_groups(stores, writer)
+    classes, places = _unite([names_of(store.read("class")) if "class" in store else [] for store in stores])
+    writer.put("class", classes, ["class"])
+    _append_codes(stores, "truth", [own.astype(code_dtype(len(classes))) for own in places], writer)
+    return classes, places
 
 
-def _match_views(old: Store, new: Store) -> Array:
-    """Views join by name. Files of another day have other names: those join in the order given."""
-    names = [[view.name for view in store.views] for store in (old, new)]
-    if len(names[0]) == len(names[1]) and not set(names[0]) & set(names[1]):
-        return np.arange(len(names[0]))
-    return _order(names[0], names[1], "views")
-
-
-def _append_outputs(
-    stores: tuple[Store, Store], classes: Array, places: list[Array], writer: StoreWriter
-) -> dict[str, bool]:
-    """A member that the new files lack has missing outputs there."""
+def _append_features(stores: Pair, writer: StoreWriter) -> Details:
     old, new = stores
-    members, polarity = old.read("member"), old.read("polarity")
-    found = (
-        match_names(new.read("member"), members)
-        if len(members) > 1 or new.shape("member")[0] > 1
-        else np.zeros(1, int)
-    )
-    if found.min() < 0:
-        raise InputError(
-            f"The store has no member {listing(new.read('member')[found < 0])}. "
-            f"Its members are {listing(members)}."
-        )
-    if (differs := new.read("polarity") != polarity[found]).any():
-        raise InputError(
-            f"Pass --distance as when the store was made: {listing(members[found[differs]])} differ."
-        )
-    writer.put("member", members, ["member"])
-    writer.put("polarity", polarity, ["member"])
-    columns = [np.arange(len(members)), found]
-    with_scores = [store for store in stores if "scores" in store]
-    limits.SCORES_PER_SAMPLE.check(len(members) * len(classes) * bool(with_scores), "The store")
-    for store, own_members, own_classes in zip(stores, columns, places, strict=True) if with_scores else ():
-        for rows in slices(store.n_rows, block_rows([len(members), len(classes)], np.dtype(np.float32))):
-            scores = np.full((rows.stop - rows.start, len(members), len(classes)), np.nan, np.float32)
-            if "scores" in store:
-                scores[:, own_members[:, None], own_classes] = store.read("scores", rows)
-            writer.append("scores", scores, ["sample", "member", "class"])
-    if "labels" not in old:
-        return {}
-    _append_labels(stores, classes, places, columns, writer)
+    _append_truth(stores, writer)
+    columns = column_names(old)
+    for view, match in enumerate(match_views(old.views, columns, new)):
+        if match is None:
+            raise InputError(f"The new files lack the view {old.views[view].name!r}.")
+        name = f"features_{view}"
+        writer.put(f"feature_{view}", np.array(columns[view], "T"), [f"feature_{view}"])
+        dtype = number_dtype([old.dtype(name), new.dtype(match.array)])
+        parts = slices(new.n_rows, block_rows(old.shape(name)[1:], dtype))
+        for block in chain(old.blocks(name), (match.read(new, rows) for rows in parts)):
+            writer.append(name, block.astype(dtype, copy=False), old.dimensions(name))
+    return {}
+
+
+def _append_outputs(stores: Pair, writer: StoreWriter) -> Details:
+    classes, places = _append_truth(stores, writer)
+    members = _append_members(stores, writer)
+    _append_labels(stores, members, classes, places, writer)
+    scored = [store for store in stores if "scores" in store]
+    if scored:
+        limits.SCORES_PER_SAMPLE.check(len(members[0]) * len(classes), "The store")
+        _append_scores(stores, members, len(classes), places, scored[0].dtype("scores"), writer)
     return {
-        "probabilities": bool(with_scores) and all(store.manifest["probabilities"] for store in with_scores),
-        "has_missing": len(found) < len(members) or any(store.manifest["has_missing"] for store in stores),
+        "probabilities": bool(scored) and all(store.manifest["probabilities"] for store in scored),
+        "has_missing": len(members[1]) < len(members[0])
+        or any(store.manifest["has_missing"] for store in stores),
     }
 
 
-def _append_labels(
-    stores: tuple[Store, Store],
-    classes: Array,
-    places: list[Array],
-    columns: list[Array],
-    writer: StoreWriter,
+def _append_searches(stores: Pair, writer: StoreWriter) -> Details:
+    """Add probes. The gallery stays: the old probes have no scores against any other."""
+    old, new = stores
+    references = old.read("class")
+    places = [np.arange(len(references), dtype=np.int32), match_names(new.read("class"), references)]
+    if len(places[1]) != len(references) or places[1].min() < 0:
+        raise InputError(f"New probes must be scored against the store's references: {listing(references)}.")
+    writer.put("class", references, ["class"])
+    for name in ("truth", "itself"):
+        _append_codes(stores, name, places, writer)
+    if subjects := _append_groups(stores, writer):
+        writer.put("reference_group", subjects[0][old.read("reference_group")], ["class"])
+    members = _append_members(stores, writer)
+    codes = old.read("failure_code")
+    codes[members[1]] = np.fmin(codes[members[1]], new.read("failure_code"))
+    writer.put("failure_code", codes, ["member"])
+    _append_scores(stores, members, len(references), places, old.dtype("scores"), writer)
+    return {}
+
+
+def _append_members(stores: Pair, writer: StoreWriter) -> list[Array]:
+    """Return where each store's members stand. One that the new files lack has missing outputs there."""
+    old, new = stores
+    members, polarity = old.read("member"), old.read("polarity")
+    found = match_members(members, new)
+    if (differs := new.read("polarity") != polarity[found]).any():
+        raise InputError(
+            f"Pass --distance as when the store was made. It differs for {listing(members[found[differs]])}."
+        )
+    writer.put("member", members, ["member"])
+    writer.put("polarity", polarity, ["member"])
+    return [np.arange(len(members)), found]
+
+
+def _append_scores(
+    stores: Pair, members: list[Array], n_classes: int, places: list[Array], dtype: Any, writer: StoreWriter
 ) -> None:
-    """A label that was no class may now be one."""
-    said = [names_of(store.read("other_label")) for store in stores]
-    codes = [match_labels(names, classes) for names in said]
-    others, ranks = _unite(
-        [
-            [names[at] for at in np.flatnonzero(found == UNKNOWN)]
-            for names, found in zip(said, codes, strict=True)
-        ]
-    )
+    row_shape = (len(members[0]), n_classes)
+    for store, own_members, own_classes in zip(stores, members, places, strict=True):
+        for rows in slices(store.n_rows, block_rows(row_shape, dtype)):
+            scores = np.full((rows.stop - rows.start, *row_shape), np.nan, dtype)
+            if "scores" in store:
+                scores[:, own_members[:, None], own_classes] = store.read("scores", rows)
+            writer.append("scores", scores, ["sample", "member", "class"])
+
+
+def _append_labels(
+    stores: Pair, members: list[Array], classes: Array, places: list[Array], writer: StoreWriter
+) -> None:
+    said = [store.read("other_label") for store in stores]
+    codes = [match_labels(names, classes) for names in said]  # A label that was no class may now be one.
+    others, ranks = _unite([names_of(names[own == UNKNOWN]) for names, own in zip(said, codes, strict=True)])
     writer.put("other_label", others, ["other_label"])
     dtype = code_dtype(len(classes) + len(others))
-    for store, own_classes, found, rank, members in zip(stores, places, codes, ranks, columns, strict=True):
-        found[found == UNKNOWN] = len(classes) + rank
-        new_codes = np.append(own_classes, found).astype(dtype)
+    for part, store in enumerate(stores):
+        codes[part][codes[part] == UNKNOWN] = len(classes) + ranks[part]
+        new_codes = np.append(places[part], codes[part]).astype(dtype)
         for block in store.blocks("labels"):
-            labels = np.full((len(block), len(columns[0])), MISSING, dtype)
-            labels[:, members] = recode(block, new_codes)
+            labels = np.full((len(block), len(members[0])), MISSING, dtype)
+            labels[:, members[part]] = recode(block, new_codes)
             writer.append("labels", labels, ["sample", "member"])
+
+
+_APPENDERS = {"features": _append_features, "outputs": _append_outputs, "scores": _append_searches}

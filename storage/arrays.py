@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from numcodecs import Blosc
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest
 from zarr.codecs import BloscCodec, Crc32cCodec
@@ -21,6 +22,7 @@ from polyfuse.storage.folder import Folder
 FORMAT_VERSION = 1
 MANIFEST = "zarr.json"
 CHUNK_BYTES = 4 * 2**20
+_TRIAL_VALUES = 2**14
 
 
 class _WholeChunks(WrapperStore[Any]):
@@ -46,7 +48,15 @@ def chunk_shape(row_shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[int, ..
 
 def block_rows(row_shape: Sequence[int], dtype: np.dtype[Any]) -> int:
     """Return how many rows to hold at a time when a whole array passes through: a few chunks."""
-    return 8 * chunk_shape(row_shape, dtype)[0]
+    return 4 * chunk_shape(row_shape, dtype)[0]
+
+
+def _compresses(values: Array) -> bool:
+    """Measured floats hardly shrink, and are read twice as fast if left as they are."""
+    if values.dtype.kind != "f" or values.size < _TRIAL_VALUES:
+        return True
+    trial = values.flat[:_TRIAL_VALUES]
+    return len(Blosc("lz4", clevel=1).encode(trial)) < 0.8 * trial.nbytes
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,8 @@ class Arrays:
         dtype: Any,
         dimensions: Sequence[str],
         chunks: Sequence[int] | None = None,
+        *,
+        compress: bool = True,
     ) -> None:
         """Declare an array. Tasks may then `write` it in parallel, each to chunks of its own."""
         dtype = np.dtype(dtype)
@@ -81,7 +93,7 @@ class Arrays:
             dtype=str if dtype.kind in "OUT" else dtype,
             chunks=tuple(chunks),
             dimension_names=tuple(dimensions),
-            compressors=[BloscCodec(cname="lz4", clevel=1), Crc32cCodec()],
+            compressors=[BloscCodec(cname="lz4", clevel=1), Crc32cCodec()] if compress else [Crc32cCodec()],
             config={"write_empty_chunks": True},
             overwrite=True,
         )
@@ -96,7 +108,7 @@ class Arrays:
     def put(self, name: str, values: Array, dimensions: Sequence[str] | None = None) -> None:
         """Write a whole array. Without `dimensions`, it shares none with other arrays."""
         dimensions = dimensions or [f"{name}_{axis}" for axis in range(values.ndim)]
-        self.create(name, values.shape, values.dtype, dimensions)
+        self.create(name, values.shape, values.dtype, dimensions, compress=_compresses(values))
         self.write(name, ..., values)
 
     def read(self, name: str, where: Any = ...) -> Array:

@@ -14,7 +14,7 @@ from polyfuse.core.codes import Array
 Tag = TypeVar("Tag")
 Rows = slice | Array
 
-MEMORY_BYTES = 2**27
+MEMORY_BYTES = 2**26
 _PAGE_BYTES = 2**14
 
 

@@ -43,6 +43,7 @@ class Store:
 
     `class` is sorted, numbers by value. It may hold a class that has scores but no sample.
     The manifest of outputs says whether the scores are `probabilities`, and if it `has_missing` labels.
+    Its `reading` holds the options that tomorrow's files will need too.
     The manifest may hold `notes`, which are sentences about how the files were read, and `failures`
     to acquire, each with `id`, `label` and `reason`. A failure has no row.
     """

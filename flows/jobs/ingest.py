@@ -50,6 +50,8 @@ def ingest(
             from polyfuse.flows.cluster import connect
 
             executor = stack.enter_context(connect(scheduler, workers))
+        habits = old.manifest.get("reading", {}) if old else {}
+        reading = Reading(**habits | reading.model_dump(exclude_defaults=True))
         read = partial(
             read_files, paths, reading, executor=executor, contact_sheet=contact_sheet, overwrite=overwrite
         )

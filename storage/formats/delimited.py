@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -110,8 +110,8 @@ class Delimited(Table):
             self._is_tidy = True
         with refusing(path, csv.Error):
             self._lay_out(lines, find_title=reading.skip_rows is None)
-        commas = self._delimiter != "," or any('"' in line for line in lines)
-        proven = commas and any(_DECIMAL_COMMA.fullmatch(cell) for row in self.head for cell in row)
+        commas = self._delimiter != "," or any('"' in line for line in lines[1:])
+        proven = commas and any(_DECIMAL_COMMA.fullmatch(cell) for cell in chain(*self.head) if "," in cell)
         self._decimal = (reading.decimal or ("," if proven else ".")) if commas else "."
 
     def _lines(self) -> Iterator[str]:
@@ -247,6 +247,8 @@ class Delimited(Table):
             try:
                 yield from self._scan(Path(copy.name), [*cells, *numbers], [], step, offset=done)
             except (duckdb.Error, OSError) as error:
+                if "Out of Memory" in str(error):
+                    raise MemoryError(f"{self} could not be parsed.") from error
                 raise InputError(self._explain(str(error))) from error
 
     def _scan(

@@ -23,7 +23,7 @@ _LARGEST = 1e30  # Beyond it, a value is a code for "no data", and sums of it ov
 def ingest_features(paths: Sequence[str], reading: Reading, writer: StoreWriter) -> Store:
     files, reading = without_truth(list_files(paths), reading)
     limits.VIEWS.check(len(files), "The data")
-    samples, views = Samples(reading), list[View]()
+    samples, views = Samples(reading, limits.IDENTITIES), list[View]()
     for name, table in named_tables(files, reading):
         roles = assign_roles(table, reading)
         if len(files) == 1 and reading.truth is None:

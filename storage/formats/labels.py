@@ -11,9 +11,9 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from polyfuse.core.codes import MISSING, Array, code_dtype
+from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
 from polyfuse.storage import limits
-from polyfuse.storage.formats.text import ABSENT_WORDS, Column, as_text, composed, values_of
+from polyfuse.storage.formats.text import ABSENT_WORDS, Column, as_text, column_of, composed, values_of
 
 UNKNOWN = -3  # What `match_labels` and `match_names` give for a name that they cannot place.
 
@@ -72,10 +72,9 @@ class Vocabulary:
         coded = (cells.cast(pa.float32()) if cells.type == pa.float16() else cells).dictionary_encode().chunks
         if not coded:
             return [np.empty(0, np.int32)] * len(columns)
-        codes = self.codes([*as_text(coded[0].dictionary).to_pylist(), ""]).astype(
-            code_dtype(len(self.names))
-        )
-        return [codes.take(values_of(part.indices.cast(pa.int32()), np.int32, null=-1)) for part in coded]
+        codes = self.codes(as_text(coded[0].dictionary).to_pylist()).astype(code_dtype(len(self.names)))
+        table = column_of(codes)
+        return [values_of(table.take(part.indices), codes.dtype, null=MISSING) for part in coded]
 
     def _add(self, cell: str) -> int:
         limits.LABEL_CHARACTERS.check(len(cell), self._where)
@@ -148,7 +147,7 @@ def match_labels(labels: Array | Sequence[str], known: Array | Sequence[str]) ->
         prefix = os.path.commonprefix(names)  # noqa: RUF071 (these are no paths)
         for cut in range(1, len(prefix) + 1):
             bare = match_names(names_of([name[cut:] for name in names]), wanted)
-            if (bare != UNKNOWN).all() and not prefix[:cut].isdigit():
+            if (bare != UNKNOWN).all() and any(map(str.isalpha, prefix[:cut])):
                 return bare
     for position in np.flatnonzero(places == UNKNOWN):
         if names[position].lower() in ABSENT_WORDS:
@@ -165,4 +164,5 @@ def near_twins(names: Sequence[str]) -> list[str]:
 
 def recode(codes: Array, new_codes: Array) -> Array:
     """Return new_codes[codes], where REJECTED and MISSING stay what they are."""
-    return np.concatenate([new_codes, np.array([-2, -1], new_codes.dtype)]).take(codes)
+    table = np.concatenate([new_codes, np.array([MISSING, REJECTED], new_codes.dtype)])
+    return table.take(codes.T).T if codes.flags.f_contiguous else table.take(codes)

@@ -86,7 +86,7 @@ class _Outputs:
     """Collects tables, and writes them as [sample, member] once all samples and classes are known."""
 
     def __init__(self, reading: Reading, spill: Spill[_Source]) -> None:
-        self.samples = Samples(reading)
+        self.samples = Samples(reading, limits.CLASSES)
         self._reading, self._spill = reading, spill
         self._members: dict[str, int] = {}
         self._sources: list[_Source] = []
@@ -161,7 +161,6 @@ class _Outputs:
                 f"{samples.listing(silent)}."
             )
         known = samples.truth.used(kept)[0]
-        limits.CLASSES.check(len(known), "The truth")
         columns = self._name_class_columns(known)
         classes = samples.write(writer, kept, [name for names in columns.values() for name in names])
         places = {headings: match_labels(names, classes) for headings, names in columns.items()}
@@ -177,7 +176,10 @@ class _Outputs:
         has_missing = self._write_outputs(writer, kept, codes, polarity, n_scores)
         probabilities = bool(0 <= self._lowest <= self._highest <= 1 and (polarity == 1).all())
         notes = list(dict.fromkeys(samples.notes))
-        return writer.publish("outputs", probabilities=probabilities, has_missing=has_missing, notes=notes)
+        habits = self._reading.model_dump(include={"reject_label", "failure_code"}, exclude_defaults=True)
+        return writer.publish(
+            "outputs", probabilities=probabilities, has_missing=has_missing, notes=notes, reading=habits
+        )
 
     def _polarity(self) -> Array:
         places = match_names(self._reading.distance, list(self._members))
@@ -238,6 +240,13 @@ class _Outputs:
             codes[[name == rejection for name in said]] = REJECTED
         if absent := [name for name, code in zip(said, codes, strict=True) if code == MISSING]:
             notes.append(f"These outputs were read as missing: {listing(absent)}.")
+        spelled = names_of(classes)
+        if renamed := [
+            name for name, code in zip(said, codes, strict=True) if code >= 0 and name != spelled[code]
+        ]:
+            notes.append(
+                f"These outputs were taken for the class that is spelled almost so: {listing(renamed)}."
+            )
         strange = np.flatnonzero(codes == UNKNOWN)
         others, places = sorted_names([said[at] for at in strange])
         if n_true and len(others) > max(n_true, 0.9 * n_rows, 10):

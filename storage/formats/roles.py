@@ -74,7 +74,7 @@ def check_options(reading: Reading, found: set[str], table: Table) -> None:
 
 
 def has_fractions(table: Table, columns: list[int]) -> bool:
-    return any(number(row[at]) % 1 > 0 for row in table.head for at in columns if not row[at].isdigit())
+    return any(number(row[at]) % 1 > 0 for row in table.head for at in columns if not row[at].isalnum())
 
 
 def counts_up(cells: list[str]) -> bool:

@@ -40,8 +40,8 @@ _SUMMARY = re.compile("(grand )?totals?|sum|mean|average", re.I)
 class _Shared:
     """A column that any file may have, and on which all must agree."""
 
-    def __init__(self, what: str) -> None:
-        self.what, self.vocabulary = what, Vocabulary()
+    def __init__(self, what: str, limit: limits.Limit = limits.IDENTITIES) -> None:
+        self.what, self.vocabulary = what, Vocabulary(limit, f"The column of {what}s")
         self.is_given = False
         self._codes = np.empty(0, np.int32)
 
@@ -81,10 +81,10 @@ class _Shared:
 class Samples:
     """The samples that the files so far have named. The first file gives their order."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, most_classes: limits.Limit) -> None:
         self.n_rows = 0
         self.notes: list[str] = []
-        self.truth, self._groups = _Shared("label"), _Shared("group")
+        self.truth, self._groups = _Shared("label", most_classes), _Shared("group")
         self._reading = reading
         self._first: Table | None = None
         self._ids: Column = None
@@ -171,7 +171,10 @@ class Samples:
         n_rows, keys = 0, list[Column]()
         for block in blocks:
             rows = slice(n_rows, n_rows + len(block))
-            n_rows, keys = rows.stop, keys + block.text
+            n_rows = rows.stop
+            keys += [
+                pa.concat_arrays([key]) for key in block.text
+            ]  # A copy, or it would hold the whole block.
             limits.SAMPLES.check(n_rows, table)
             if self._first is None or n_rows <= self.n_rows:
                 yield rows, block

@@ -1,5 +1,6 @@
 """A table in any file format: its column names, its first rows, and all its rows a block at a time."""
 
+import errno
 import os
 import re
 from abc import ABC, abstractmethod
@@ -146,7 +147,7 @@ def refusing(path: Path, *errors: type[Exception]) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except (OSError, EOFError, ValueError, pa.ArrowException, *errors) as error:
-        if getattr(error, "errno", None) == 28:  # A full disk is no fault of the file.
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.ENOMEM):  # No fault of the file.
             raise
         raise InputError(f"{path} cannot be read: {str(error).strip().partition(chr(10))[0]}") from error
 

@@ -19,9 +19,10 @@ def read_tables(path: Path, reading: Reading) -> list[Table]:
     with refusing(path, CalamineError, zipfile.BadZipFile):
         with zipfile.ZipFile(path) as archive:
             limits.WORKBOOK_BYTES.check(sum(part.file_size for part in archive.infolist()), path)
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as workbook:
+        with CalamineWorkbook.from_path(path) as workbook:
             wanted = [name for name in workbook.sheet_names if reading.sheet in (None, name)]
-            sheets = [sheet for sheet in map(workbook.get_sheet_by_name, wanted) if sheet.height]
+            sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in wanted]
+            sheets = [sheet for sheet in sheets if sheet.height]
             if len(sheets) > 1 or not wanted:
                 raise InputError(
                     f"{path} has the sheets {listing(workbook.sheet_names)}. Name one with --sheet."

@@ -138,8 +138,8 @@ def test_appended_outputs_may_bring_classes_and_lack_members(read, tmp_path):
     ("kind", "content", "message"),
     [
         ("features", FIRST, "already has the ids '1', '2'"),
-        ("features", SECOND.replace("b,a", "c,a"), "Only in the store: 'b'. Only in the new files: 'c'"),
-        ("features", "id,group,a / 5,g,1", "has 2 euclidean features"),
+        ("features", SECOND.replace("b,a", "c,a"), "lacks the columns 'b'"),
+        ("features", "id,group,a / 5,g,1", "lacks the columns 'b'"),
         ("features", "group,a,b / g,1,2", "Only the store has ids"),
         ("outputs", "id,m / 5,dog", "cannot be appended"),
     ],
@@ -148,6 +148,22 @@ def test_what_does_not_fit_is_not_appended(refused, store, kind, content, messag
     before = contents(store)
     refused(message, kind, content, into=store)
     assert contents(store) == before
+
+
+def test_appending_keeps_classes_apart_and_remembers_the_reject_label(read, tmp_path):
+    read("outputs", "label,m / A,none / B,B", reject_label="none", into=tmp_path)
+    store = read("outputs", "label,m / a,a / b,none", into=tmp_path)
+    assert decoded(store, "truth") == ["A", "B", "a", "b"]
+    assert decoded(store, "labels") == [["rejected"], ["B"], ["a"], ["rejected"]]
+
+
+def test_probes_are_appended_to_searches_of_the_same_gallery(read, refused, tmp_path):
+    read("scores", ",a,b,c / a,9,1,2 / b,3,8,4", into=tmp_path)
+    store = read("scores", ",c,a,b / c,7,5,6", into=tmp_path)
+    assert store.read("scores")[:, 0].tolist() == [[9, 1, 2], [3, 8, 4], [5, 6, 7]]
+    assert decoded(store, "truth") == ["a", "b", "c"]
+    assert store.read("group").tolist() == store.read("reference_group").tolist()
+    refused("the store's references", "scores", ",a,b,d / d,1,2,9", into=tmp_path)
 
 
 def test_a_version_goes_a_day_after_it_was_superseded(read, tmp_path, monkeypatch):
