@@ -104,14 +104,16 @@ class Executor(Tasks):
             observer().progress(done, total)
             yield finished
 
-    def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
-        """Yield function(item) in order, with only a few results in memory at a time."""
+    def map(
+        self, function: Callable[..., Result], items: Sequence[Any], *shared: Pending
+    ) -> Iterator[Result]:
+        """Yield function(item, *shared) in order, with only a few results in memory at a time."""
         waiting: deque[queue.SimpleQueue[Outcome]] = deque()
         following = iter(items)
         for done in range(1, len(items) + 1):
             for item in islice(following, 2 * self.threads + 1 - len(waiting)):
                 waiting.append(queue.SimpleQueue())
-                self._fetch(0, self.submit(function, item), waiting[-1])
+                self._fetch(0, self.submit(function, item, *shared), waiting[-1])
             _, result = self._next(waiting.popleft())
             observer().progress(done, len(items))
             yield result
