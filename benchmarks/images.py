@@ -21,7 +21,7 @@ from polyfuse.storage.formats.images import find_images, read_image
 
 def real(folder):
     files, _ = find_images(Path(os.environ["POLYFUSE_DATA"], folder))
-    return [read_image(file.path) for file in files[:: len(files) // 12]]
+    return [read_image(file.path).brightness for file in files[:: len(files) // 12]]
 
 
 def samples():

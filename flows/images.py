@@ -1,7 +1,9 @@
 """Images to a store of features, and what became of those that gave none."""
 
+import math
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib import import_module
@@ -13,7 +15,8 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
-from polyfuse.core.features.extraction import Extraction, FailureToAcquire
+from polyfuse.core.features.extraction import FailureToAcquire, rescaled
+from polyfuse.core.members.family import View
 from polyfuse.core.reduction import slices
 from polyfuse.flows.executor import Executor
 from polyfuse.flows.report.model import percent
@@ -23,13 +26,12 @@ from polyfuse.storage.store import Store, StoreWriter
 if TYPE_CHECKING:
     from polyfuse.storage.formats.images import ImageFile
 
-SHEET_TILES = 1000
 _IMAGES_PER_TASK = 64
 
 
 class _Outcome(NamedTuple):
     file: "ImageFile"
-    features: dict[str, Array]
+    rows: dict[str, Array]  # This image's row of each of the store's arrays.
     failure: str | None
     tile: Array | None
 
@@ -44,49 +46,34 @@ def ingest_images(
     overwrite: bool = False,
 ) -> Store:
     """Extract every image's views. An image that gives none gets no row, and is listed as a failure."""
-    from polyfuse.storage.formats.images import contact_sheet_bytes, find_images, sheet_format
+    from polyfuse.storage.formats.images import ContactSheet, find_images
 
     views = _pipeline(kind).VIEWS
-    if contact_sheet:
-        file_format = sheet_format(contact_sheet)
-        parent, sheet_name = os.path.split(contact_sheet)
-        sheet_folder = Folder.at(parent)
-        if sheet_name in sheet_folder.names() and not overwrite:
-            raise InputError(f"{contact_sheet} exists. Use --overwrite to replace it.")
+    sheet = ContactSheet(contact_sheet, overwrite=overwrite) if contact_sheet else None
     files, notes = find_images(Path(folder).expanduser().resolve())
-    # Failures are always drawn; the other tiles are spread evenly over the folder.
-    every = -(-len(files) // SHEET_TILES)
-    jobs = [(file, index % every == 0) for index, file in enumerate(files)]
-    batches = [
-        jobs[rows] for rows in slices(len(jobs), min(_IMAGES_PER_TASK, -(-len(jobs) // executor.threads)))
-    ]
     _require_shared(files, executor)
-
     acquired: list[ImageFile] = []
     failures: list[dict[str, Any]] = []
-    tiles: list[tuple[bool, Array]] = []
-    for outcomes in executor.map(partial(_extract_batch, kind, bool(contact_sheet)), batches):
+    for outcomes in executor.map(partial(_extract_batch, kind, bool(sheet)), _batches(files, executor)):
         good = [outcome for outcome in outcomes if not outcome.failure]
-        for index, view in enumerate(views if good else ()):
-            block = np.stack([outcome.features[view.name] for outcome in good])
-            writer.append(f"features_{index}", block, ("sample", f"feature_{index}"))
+        for name in good[0].rows if good else ():
+            axes = ["eye", "axis"] if name == "pupils" else [name.replace("features", "feature")]
+            writer.append(name, np.stack([outcome.rows[name] for outcome in good]), ["sample", *axes])
         acquired += [outcome.file for outcome in good]
-        failures += [
-            {"id": file.id, "label": file.label, "reason": why} for file, _, why, _ in outcomes if why
-        ]
-        tiles += [(not outcome.failure, outcome.tile) for outcome in outcomes if outcome.tile is not None]
-        tiles = sorted(tiles, key=lambda tile: tile[0])[:SHEET_TILES]
-    if contact_sheet:
-        sheet_folder.put(sheet_name, contact_sheet_bytes([tile for _, tile in tiles], file_format))
+        for file, _, failure, tile in outcomes:
+            if failure:
+                failures.append({"id": file.id, "label": file.label, "reason": failure})
+            if sheet and tile is not None:
+                sheet.add(tile, failed=bool(failure))
+    if sheet:
+        sheet.save()
     if not acquired:
         reason, count = Counter(failure["reason"] for failure in failures).most_common(1)[0]
         raise InputError(
             f"No image in {folder} gave {kind} features. For {count:,} of {len(files):,}, {reason}. "
             "Check --kind; 'ingest images --contact-sheet sheet.png' shows each image."
         )
-    _write_names(writer, acquired)
-    for index, view in enumerate(views):
-        writer.put(f"feature_{index}", np.arange(view.width).astype("T"), (f"feature_{index}",))
+    _write_names(writer, acquired, views)
     return writer.publish(
         "features",
         origin=repr(failures),
@@ -110,32 +97,53 @@ def _require_shared(files: list["ImageFile"], executor: Executor) -> None:
         executor.require(Folder.at(readable.parent), readable.name)
 
 
+def _batches(files: list["ImageFile"], executor: Executor) -> list[list[tuple["ImageFile", bool]]]:
+    """Share out the files, each with whether it is in the even sample that a contact sheet shows."""
+    from polyfuse.storage.formats.images import SHEET_TILES
+
+    every = math.ceil(len(files) / SHEET_TILES)
+    marked = [(file, index % every == 0) for index, file in enumerate(files)]
+    size = min(_IMAGES_PER_TASK, math.ceil(len(files) / executor.threads))
+    return [marked[rows] for rows in slices(len(files), size)]
+
+
 def _extract_batch(kind: str, with_sheet: bool, batch: list[tuple["ImageFile", bool]]) -> list[_Outcome]:
     from polyfuse.storage.formats.images import read_image, sheet_tile
 
-    extract = _pipeline(kind).extract
+    pipeline = _pipeline(kind)
     import_module("cv2").setNumThreads(0)  # Dask's threads already fill the cores.
     outcomes = []
     for file, shown in batch:
-        image, found, failure = None, Extraction({}), None
+        image, outlines, rows, failure = None, {}, {}, None
         try:
-            image = read_image(file.path)
-            found = extract(image)
+            image, zoom = read_image(file.path)
+            found = pipeline.extract(image)
         except FailureToAcquire as error:
             failure = str(error)
-        tile = (
-            sheet_tile(image, found.outlines, file.id, failure) if with_sheet and (shown or failure) else None
+        else:
+            outlines = found.outlines
+            rows = {
+                f"features_{index}": found.features[view.name] for index, view in enumerate(pipeline.VIEWS)
+            }
+            if found.pupils is not None:
+                rows["pupils"] = rescaled(found.pupils, zoom).astype(np.float32)
+        drawn = with_sheet and (shown or failure)
+        outcomes.append(
+            _Outcome(file, rows, failure, sheet_tile(image, outlines, file.id, failure) if drawn else None)
         )
-        outcomes.append(_Outcome(file, found.features, failure, tile))
     return outcomes
 
 
-def _write_names(writer: StoreWriter, files: list["ImageFile"]) -> None:
-    writer.put("id", np.array([file.id for file in files], "T"), ("sample",))
-    if files[0].label is not None:
-        classes, truth = np.unique([str(file.label) for file in files], return_inverse=True)
-        writer.put("class", classes.astype("T"), ("class",))
-        writer.put("truth", truth.astype(code_dtype(len(classes))), ("sample",))
+def _write_names(writer: StoreWriter, files: list["ImageFile"], views: Sequence[View]) -> None:
+    writer.put("id", np.array([file.id for file in files], "T"), ["sample"])
+    classes, truth = np.unique(
+        np.array([file.label for file in files if file.label], str), return_inverse=True
+    )
+    writer.put("class", classes.astype("T"), ["class"])
+    if len(classes):
+        writer.put("truth", truth.astype(code_dtype(len(classes))), ["sample"])
+    for index, view in enumerate(views):
+        writer.put(f"feature_{index}", np.arange(view.width).astype("T"), [f"feature_{index}"])
 
 
 def acquisition(store: Store, accuracy: float | None) -> tuple[dict[str, Any], list[str]]:

@@ -10,16 +10,8 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
 from polyfuse.core.features.directions import WIDTH, distance_distribution, gradient_distribution
-from polyfuse.core.features.extraction import Extraction, FailureToAcquire
-from polyfuse.core.features.filters import (
-    blurred,
-    gradient,
-    normalised,
-    rescaled,
-    retinal,
-    sampled,
-    with_area,
-)
+from polyfuse.core.features.extraction import Extraction, FailureToAcquire, rescaled
+from polyfuse.core.features.filters import blurred, gradient, normalised, retinal, sampled, with_area
 from polyfuse.core.members.family import View
 
 _SIDES = ("left", "right")  # As the image shows them.
@@ -64,7 +56,7 @@ def describe_eyes(image: Array, left: float, top: float, size: float) -> Extract
         features[f"{side}-cgd"] = gradient_distribution(*gradient(region))
         features[f"{side}-ddd"] = distance_distribution(region > 0.5)
         outlines |= {f"{side} eye": pupil + _SQUARE @ frame, f"{side} pupil": pupil[None]}
-    return Extraction(features, outlines)
+    return Extraction(features, outlines, pupils)
 
 
 @cache

@@ -46,11 +46,6 @@ def with_area(image: Array, area: float) -> tuple[Array, float]:
     return resized(image, width, height), scale
 
 
-def rescaled(points: Array, scale: float) -> Array:
-    """Return where points fall after resizing by `scale`. Whole coordinates are the centres of pixels."""
-    return (points + 0.5) * scale - 0.5
-
-
 def blurred(image: Array, sigma: float) -> Array:
     return cv2.GaussianBlur(image, (0, 0), sigma, borderType=cv2.BORDER_REFLECT)
 

@@ -5,16 +5,8 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.features.directions import WIDTH, distance_distribution, gradient_distribution
-from polyfuse.core.features.extraction import Extraction, FailureToAcquire
-from polyfuse.core.features.filters import (
-    blurred,
-    gradient,
-    normalised,
-    rescaled,
-    retinal,
-    sampled,
-    with_area,
-)
+from polyfuse.core.features.extraction import Extraction, FailureToAcquire, rescaled
+from polyfuse.core.features.filters import blurred, gradient, normalised, retinal, sampled, with_area
 from polyfuse.core.features.outlines import Eye, locate_eye
 from polyfuse.core.members.distances import HIDDEN, IRIS_CODE
 from polyfuse.core.members.family import View
@@ -42,8 +34,9 @@ def extract(image: Array) -> Extraction:
         "code": iris_code(mesh, visible),
     }
     closed = np.linspace(0, 2 * np.pi, 49)
-    rings = {"pupil": eye.pupil.points(closed), "iris": eye.iris.points(closed)}
-    return Extraction(features, {**rings, "upper lid": eye.lids[0], "lower lid": eye.lids[1]})
+    outlines = {"pupil": eye.pupil.points(closed), "iris": eye.iris.points(closed)}
+    outlines |= {"upper lid": eye.lids[0], "lower lid": eye.lids[1]}
+    return Extraction(features, outlines, eye.pupil.centre[None])
 
 
 def unrolled(image: Array, eye: Eye) -> tuple[Array, Array]:

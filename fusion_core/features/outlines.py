@@ -11,8 +11,8 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
-from polyfuse.core.features.extraction import FailureToAcquire
-from polyfuse.core.features.filters import blurred, rescaled, sampled, with_area
+from polyfuse.core.features.extraction import FailureToAcquire, rescaled
+from polyfuse.core.features.filters import blurred, sampled, with_area
 
 _AREA = 320 * 240
 _LARGEST_REFLECTION = 0.01  # As a share of the image.

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import int64
-from numba.extending import intrinsic
 
 from polyfuse.core.codes import Array
-from polyfuse.core.compiled import kernel
+from polyfuse.core.compiled import kernel, popcount
 from polyfuse.core.errors import InputError
 from polyfuse.core.reduction import slices
 
@@ -115,11 +113,6 @@ LINE_ORIENTATION = AngleMap((64, 64), levels=6, reach=(7, 7), slack=(2, 2), stri
 DISTANCES = {"iris-code": IRIS_CODE, "line-orientation": LINE_ORIENTATION}
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _ones(_context: Any, word: Any) -> Any:
-    return int64(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
-
-
 @kernel
 def _tile_words(bits: Array, stride: int) -> Array:
     """Return words[plane, y, x]: the tile that starts at each cell. A word extends its neighbour's."""
@@ -173,10 +166,10 @@ def _agree(
                     )
                     for lane in range(_LANES):
                         both = shows & others[block, tile, 0, lane]
-                        steps = _ones((first ^ others[block, tile, 1, lane]) & both)
-                        steps += _ones((second ^ others[block, tile, 2, lane]) & both)
-                        steps += _ones((third ^ others[block, tile, 3, lane]) & both)
-                        scores[shift, tile, lane] = n_bits * _ones(both) - 2 * steps
+                        steps = popcount((first ^ others[block, tile, 1, lane]) & both)
+                        steps += popcount((second ^ others[block, tile, 2, lane]) & both)
+                        steps += popcount((third ^ others[block, tile, 3, lane]) & both)
+                        scores[shift, tile, lane] = n_bits * popcount(both) - 2 * steps
             best = _aligned(scores, shifts, slack)
             scale = np.float32(FULL_AGREEMENT / (_SIDE * _SIDE * n_bits))
             for tile in range(n_tiles):

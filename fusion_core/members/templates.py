@@ -1,19 +1,19 @@
 """Members that each see some tiles of an angle map, and answer with the class of the nearest template."""
 
-import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from polyfuse.core.codes import Array
+from polyfuse.core.codes import Array, code_dtype
 from polyfuse.core.compiled import kernel
 from polyfuse.core.members.distances import DISTANCES, FULL_AGREEMENT, AngleMap, Packed
 from polyfuse.core.members.family import Family, Training, View
 from polyfuse.core.reduction import State, slices
 
 _NO_TEMPLATE = -(2**15)
-_MEMO_BYTES = 2**27
+_MEMO_BYTES, _MEMO_BLOCKS = 3 * 2**27, 16
 _STEP = 256  # Templates compared at once.
 
 
@@ -60,15 +60,14 @@ class TemplateMatchers(Family):
         with_scores: bool,
         left_out: Training | None,
     ) -> tuple[Array, Array | None]:
-        memo = _memo_of(DISTANCES[self.view.distance], features)
         units = np.full(len(rows), -1) if left_out is None else _units(left_out)
         best = np.full((self.n_classes, len(self.positions), len(rows)), _NO_TEMPLATE, np.int16)
-        for part in slices(len(state["truth"]), _STEP):
-            agreement = memo.agreement(state["templates"][part])
+        distance = DISTANCES[self.view.distance]
+        for some, agreement, columns in _agreements(distance, state["templates"], features, rows):
             _keep_nearest(
-                agreement, rows, units, state["truth"][part], state["units"][part], self.positions, best
+                agreement, columns, units, state["truth"][some], state["units"][some], self.positions, best
             )
-        ranking = np.ascontiguousarray(_ranking(best, depth).T)
+        ranking = np.ascontiguousarray(_ranking(best, depth).T, code_dtype(self.n_classes))
         if not with_scores:
             return ranking, None
         best = np.ascontiguousarray(best.T)
@@ -82,7 +81,7 @@ def _units(training: Training) -> Array:
     return (training.rows if training.folds is None else training.folds).astype(np.int64)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Memo:
     """One block's agreement with the templates seen so far: every replicate compares the same pairs.
 
@@ -90,31 +89,61 @@ class _Memo:
     """
 
     distance: AngleMap
-    features: Array
+    content: bytes
     packed: Packed
     known: dict[bytes, Array] = field(default_factory=dict)
 
-    def agreement(self, templates: Array) -> Array:
-        """Return agreement[template, tile, row]."""
+    @property
+    def n_bytes(self) -> int:
+        each = self.distance.n_tiles * self.packed.size + self.distance.width
+        return len(self.content) + self.packed.words.nbytes + len(self.known) * each
+
+    def keys(self, templates: Array) -> list[bytes]:
+        """Return each template's key, having learnt the new ones if there is room."""
         keys = [template.tobytes() for template in templates]
-        new = [index for index, key in enumerate(keys) if key not in self.known]
-        found = {
-            keys[index]: row
-            for index, row in zip(new, self.distance.agreement(templates[new], self.packed), strict=True)
-        }
-        if len(self.known) * (self.distance.n_tiles * len(self.features) + self.distance.width) < _MEMO_BYTES:
-            self.known.update(found)
-        return np.stack([found[key] if key in found else self.known[key] for key in keys])
+        new = {key: index for index, key in enumerate(keys) if key not in self.known}
+        if new and _has_room():
+            agreement = self.distance.agreement(templates[list(new.values())], self.packed)
+            self.known.update(zip(new, agreement, strict=True))
+        return keys
 
 
-_recent = threading.local()
+_memos: list[_Memo] = []  # Shared by the threads of a process. A race can only repeat some work.
+
+
+def _has_room() -> bool:
+    return sum(memo.n_bytes for memo in _memos) < _MEMO_BYTES
 
 
 def _memo_of(distance: AngleMap, features: Array) -> _Memo:
-    memo: _Memo | None = getattr(_recent, "memo", None)
-    if memo is None or memo.distance != distance or not np.array_equal(memo.features, features):
-        memo = _recent.memo = _Memo(distance, features.copy(), distance.pack(features))
+    content = features.tobytes()
+    for memo in _memos:
+        if memo.distance == distance and memo.content == content:
+            return memo
+    if not _has_room() or len(_memos) >= _MEMO_BLOCKS:
+        _memos.clear()
+    _memos.append(memo := _Memo(distance, content, distance.pack(features)))
     return memo
+
+
+def _agreements(
+    distance: AngleMap, templates: Array, features: Array, rows: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield some templates' numbers, their agreement[template, tile, column], and the column of each row."""
+    memo, packed = _memo_of(distance, features), None
+    span = slice(rows.min(), rows.max() + 1)
+    for part in slices(len(templates), _STEP):
+        found = [memo.known.get(key) for key in memo.keys(templates[part])]
+        numbers, known = np.arange(part.start, part.stop), np.array([one is not None for one in found])
+        if known.any():
+            yield (
+                numbers[known],
+                np.stack([one[:, span] for one in found if one is not None]),
+                rows - span.start,
+            )
+        if not known.all():
+            packed = packed or distance.pack(features[rows])
+            yield numbers[~known], distance.agreement(templates[part][~known], packed), np.arange(len(rows))
 
 
 @kernel

@@ -2,16 +2,17 @@
 
 import io
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps, UnidentifiedImageError
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
-from polyfuse.core.features.extraction import FailureToAcquire
+from polyfuse.core.features.extraction import FailureToAcquire, rescaled
+from polyfuse.storage.folder import Folder
 
 MOST_PIXELS = 64_000_000
 _WORKING_PIXELS = 2_000_000  # Larger images shrink while they are read; no pipeline needs more.
@@ -20,6 +21,8 @@ _WORKING_PIXELS = 2_000_000  # Larger images shrink while they are read; no pipe
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "PPM", "GIF", "WEBP", "JPEG2000", "AVIF")
 _UNSUPPORTED = (".heic", ".heif", ".jxl")  # Surely images, so they count as failures and not as stray files.
 _SYSTEM_NAMES = (".", "__MACOSX", "@eaDir")
+SHEET_TILES = 1000
+_SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _TILE, _CAPTION, _TILES_ACROSS = (200, 150), 28, 8
 
 
@@ -64,8 +67,12 @@ def _entry(folder: Path, path: Path) -> ImageFile:
     return ImageFile(str(path), name, name.rpartition("/")[0] or None)
 
 
-def read_image(path: str) -> Array:
-    """Return brightness[y, x], upright, on the file's own scale."""
+class Picture(NamedTuple):
+    brightness: Array  # [y, x], upright, on the file's own scale.
+    zoom: float  # How many of the file's pixels lie along one of these.
+
+
+def read_image(path: str) -> Picture:
     if not os.path.isfile(path):
         raise FailureToAcquire("it is a broken link, or no ordinary file")
     try:
@@ -73,7 +80,8 @@ def read_image(path: str) -> Array:
         with open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
-            return _brightness(image)
+            longest, brightness = max(image.size), _brightness(image)
+            return Picture(brightness, longest / max(brightness.shape))
     except Image.DecompressionBombError:
         raise FailureToAcquire(f"it has more than {MOST_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
@@ -109,7 +117,7 @@ def sheet_tile(image: Array | None, outlines: dict[str, Array], name: str, failu
         )
         pen = ImageDraw.Draw(thumbnail)
         for points in outlines.values():
-            places = ((points + 0.5) * scale - 0.5).ravel().tolist()
+            places = rescaled(points, scale).ravel().tolist()
             if len(points) == 1:
                 pen.circle(places, 1.5, fill="red")
             else:
@@ -121,19 +129,33 @@ def sheet_tile(image: Array | None, outlines: dict[str, Array], name: str, failu
     return np.asarray(tile)
 
 
-def sheet_format(location: str) -> str:
-    formats = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
-    if (suffix := Path(location).suffix.lower()) not in formats:
-        raise InputError(f"The contact sheet's name must end in one of {listing(formats)}.")
-    return formats[suffix]
+class ContactSheet:
+    """One picture of up to SHEET_TILES tiles, failures first. Its location is checked before any work."""
 
+    def __init__(self, location: str, *, overwrite: bool) -> None:
+        parent, self._name = os.path.split(location)
+        self._folder, self._format = (
+            Folder.at(parent or "."),
+            _SHEET_FORMATS.get(Path(location).suffix.lower()),
+        )
+        if not self._format:
+            raise InputError(f"The contact sheet's name must end in one of {listing(_SHEET_FORMATS)}.")
+        if self._name in self._folder.names() and not overwrite:
+            raise InputError(f"{location} exists. Use --overwrite to replace it.")
+        self._failed: list[Array] = []
+        self._acquired: list[Array] = []
 
-def contact_sheet_bytes(tiles: Sequence[Array], file_format: str) -> bytes:
-    height, width, _ = tiles[0].shape
-    across = min(len(tiles), _TILES_ACROSS)
-    sheet = Image.new("RGB", (across * width, -(-len(tiles) // across) * height), "white")
-    for index, tile in enumerate(tiles):
-        sheet.paste(Image.fromarray(tile), (index % across * width, index // across * height))
-    content = io.BytesIO()
-    sheet.save(content, file_format)
-    return content.getvalue()
+    def add(self, tile: Array, *, failed: bool) -> None:
+        if len(tiles := self._failed if failed else self._acquired) < SHEET_TILES:
+            tiles.append(tile)
+
+    def save(self) -> None:
+        tiles = (self._failed + self._acquired)[:SHEET_TILES]
+        height, width, _ = tiles[0].shape
+        across = min(len(tiles), _TILES_ACROSS)
+        sheet = Image.new("RGB", (across * width, -(-len(tiles) // across) * height), "white")
+        for index, tile in enumerate(tiles):
+            sheet.paste(Image.fromarray(tile), (index % across * width, index // across * height))
+        content = io.BytesIO()
+        sheet.save(content, self._format)
+        self._folder.put(self._name, content.getvalue())

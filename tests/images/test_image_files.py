@@ -61,7 +61,9 @@ COPIES = {
 @pytest.mark.parametrize(("pipeline", "draw"), [(iris, drawings.eye), (palm, drawings.palm)])
 def test_a_copy_saved_another_way_gives_the_same_features(pipeline, draw, name, tmp_path):
     COPIES[name](Image.fromarray(draw(0, 0)), tmp_path / name)
-    clean, copy = (pipeline.extract(image).features for image in (draw(0, 0), read_image(tmp_path / name)))
+    clean, copy = (
+        pipeline.extract(image).features for image in (draw(0, 0), read_image(tmp_path / name).brightness)
+    )
     *plain, coded = pipeline.VIEWS
     windows = DISTANCES[coded.distance].windows
     original = clean[coded.name][None]
@@ -90,7 +92,7 @@ def test_a_damaged_header_gives_an_image_or_a_failure(tmp_path_factory, suffix, 
     content = path.read_bytes()
     path.write_bytes(content[:place] + damage + content[place + len(damage) :])
     try:
-        assert read_image(path).ndim == 2
+        assert read_image(path).brightness.ndim == 2
     except FailureToAcquire as failure:
         assert str(path) not in str(failure)
 

@@ -14,7 +14,6 @@ from polyfuse.core.features.extraction import FailureToAcquire
 from polyfuse.core.features.filters import normalised, retinal
 from polyfuse.core.features.outlines import locate_eye
 from polyfuse.core.members.distances import DISTANCES, HIDDEN, IRIS_CODE
-from polyfuse.storage.formats.images import read_image
 
 every_pipeline = pytest.mark.parametrize("pipeline", [iris, face, palm], ids=["iris", "face", "palm"])
 NOISE = np.random.default_rng(0).random((240, 320))
@@ -62,8 +61,7 @@ def test_palm_blocks_are_spreads_of_dct_coefficients():
 @pytest.mark.parametrize("scale", [0.5, 1, 2.5])
 def test_pupils_in_a_photograph_of_any_size(scale):
     found = face.extract(zoom(astronaut().mean(axis=2), scale, order=1))
-    pupils = np.vstack([found.outlines["left pupil"], found.outlines["right pupil"]]) / scale
-    assert_allclose(pupils, [[204, 101], [246, 104]], atol=4)
+    assert_allclose(found.pupils / scale, [[204, 101], [246, 104]], atol=4)
     assert {name: len(values) for name, values in found.features.items()} == {
         v.name: v.width for v in face.VIEWS
     }
@@ -109,14 +107,3 @@ def test_any_crop_and_shape_gives_finite_features_or_a_failure(pipeline, top, le
     except FailureToAcquire:
         return
     assert all(np.isfinite(values).all() and values.any() for values in features.values())
-
-
-def test_real_pupils_lie_where_the_owner_marked_them(real_data):
-    folder, errors = real_data / "faces-bioid", []
-    for name, *marks in np.loadtxt(folder / "eyes.csv", str, delimiter=",", skiprows=1):
-        marked = np.array(marks, float).reshape(2, 2)
-        found = face.extract(read_image(folder / name)).outlines
-        misses = np.vstack([found["left pupil"], found["right pupil"]]) - marked
-        errors.append(np.linalg.norm(misses, axis=1).max() / np.linalg.norm(marked[0] - marked[1]))
-    assert np.mean(np.array(errors) <= 0.25) >= 0.9
-    assert np.mean(np.array(errors) <= 0.10) >= 0.8

@@ -64,15 +64,16 @@ def test_other_features_are_refused(maps):
         IRIS_CODE.windows(maps, maps, 1)
 
 
-@pytest.mark.parametrize("memo_bytes", [0, 2**27])
+@pytest.mark.parametrize("memo_bytes", [0, 330_000, 2**27])
 @pytest.mark.parametrize("leave_out", ["nothing", "rows", "folds"])
 def test_members_answer_with_the_nearest_template_that_trained(leave_out, memo_bytes, monkeypatch):
     monkeypatch.setattr(templates, "_MEMO_BYTES", memo_bytes)
+    monkeypatch.setattr(templates, "_memos", [])
     rng = np.random.default_rng(1)
     family = TemplateMatchers.draw(View("code", IRIS_CODE.width, "iris-code"), 5, 3, None, rng)
     truth, everyone = np.arange(14) % 4, np.arange(14)  # Class 4 never trains.
     for seed in (0, 0, 1):  # The second replicate meets what the first left behind, and the third new data.
-        codes = random_maps(IRIS_CODE, 14, seed + memo_bytes)
+        codes = random_maps(IRIS_CODE, 14, seed)
         training = Training(
             truth, rng.integers(3, size=14), everyone, everyone % 3 if leave_out == "folds" else None
         )
