@@ -117,7 +117,7 @@ def count_all_pairs(store: Store, scratch: Folder, executor: Executor) -> tuple[
                 "-".join(f"{span.start}-{span.stop}" for span in (piece.classes, tile.left, tile.right))
                 + ".npz"
             )
-            work = _whole_classes, source, stretches, tile, codes
+            work: tuple[Any, ...] = _whole_classes, source, stretches, tile, codes
             if piece.tabled and name not in saved:
                 count = partial(_count_table, source, tile=tile, codes=codes)
                 tables = [

@@ -64,7 +64,7 @@ def measure_diversity(session: Session, labels: Store) -> tuple[dict[str, Any], 
     groups = [sorted(group, key=lambda member: -np.nan_to_num(accuracy[member])) for group in groups]
     np.fill_diagonal(likeness, np.nan)
     n_labelled = int(surveys["class_sizes"].sum())
-    findings = {
+    findings: dict[str, Any] = {
         "samples": n_labelled,
         "mean_redundancy": _mean(matrices["redundancy"][np.triu_indices(len(names), 1)]),
         "groups": [[names[member] for member in group] for group in groups],

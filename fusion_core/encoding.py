@@ -51,19 +51,19 @@ def encode_as(outputs: Any, classes: Array, others: Array, *, reject_label: Any 
 
 
 def as_truth(truth: Any) -> Array:
-    truth = _as_array(truth)
-    if truth.shape[1:] not in ((), (1,)) or not truth.ndim:
-        raise InputError(f"The truth must have one label per sample, but its shape is {truth.shape}.")
-    return truth.ravel()
+    array = _as_array(truth)
+    if array.shape[1:] not in ((), (1,)) or not array.ndim:
+        raise InputError(f"The truth must have one label per sample, but its shape is {array.shape}.")
+    return array.ravel()
 
 
 def as_outputs(outputs: Any, n_samples: int | None = None) -> Array:
-    outputs = _as_array(outputs)
-    if outputs.ndim != 2:
-        raise InputError(f"Outputs must be labels[sample, member], but their shape is {outputs.shape}.")
-    if n_samples not in (None, len(outputs)):
-        raise InputError(f"The outputs have {len(outputs):,} rows, and the truth has {n_samples:,}.")
-    return outputs
+    array = _as_array(outputs)
+    if array.ndim != 2:
+        raise InputError(f"Outputs must be labels[sample, member], but their shape is {array.shape}.")
+    if n_samples not in (None, len(array)):
+        raise InputError(f"The outputs have {len(array):,} rows, and the truth has {n_samples:,}.")
+    return array
 
 
 def factorize(values: Array) -> tuple[Array, Array]:

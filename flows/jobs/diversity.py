@@ -83,11 +83,9 @@ def _report(findings: dict[str, Any], sections: list[Section], warnings: list[st
 def _verdict(findings: dict[str, Any]) -> str:
     n_members, groups = len(findings["accuracy"]), findings["groups"]
     if groups:
-        n_grouped = sum(map(len, groups))
         return (
-            f"{n_grouped:,} of {n_members:,} members are redundant, in {len(groups):,} "
-            f"group{'s' * (len(groups) > 1)}. Keeping one from each group would leave "
-            f"{n_members - n_grouped + len(groups):,}."
+            f"{sum(map(len, groups)):,} of {n_members:,} members repeat others, in {len(groups):,} "
+            f"group{'s' * (len(groups) > 1)} led by {some_names([group[0] for group in groups], 3)}."
         )
     if not findings["closest_pairs"]:
         return "Redundancy cannot be measured: it takes members whose answers vary within a class."

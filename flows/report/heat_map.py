@@ -117,7 +117,8 @@ def _numbers(
 def _colour_bar(chart: HeatMap, left: float, top: float, *, undefined: bool) -> Iterator[Markup]:
     height = 200.0
     yield _cells(
-        np.arange(_STEPS, -1, -1, np.uint8)[:, None], {"x": left, "y": top, "width": 14, "height": height}
+        np.arange(_STEPS, -1, -1, dtype=np.uint8)[:, None],
+        {"x": left, "y": top, "width": 14, "height": height},
     )
     yield element("rect", x=left, y=top, width=14, height=height, fill="none", stroke=GRID)
     for share in (0, 0.5, 1):

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
-from rich import box
 from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as Grid
@@ -108,7 +107,7 @@ def _print_table(console: Console, table: Table, *, abridge: bool) -> None:
         if not abridge or position < _MOST_ROWS or position == table.highlight
     ]
     n_columns = _columns_within(table, console.width) if abridge else len(table.columns)
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    grid = Grid(box=None, padding=(0, _GAP, 0, 0), header_style="dim", pad_edge=False)
     for position, (title, numeric) in enumerate(zip(table.columns[:n_columns], table.numeric, strict=False)):
         grid.add_column(
             _text(title),
@@ -119,7 +118,9 @@ def _print_table(console: Console, table: Table, *, abridge: bool) -> None:
     for position, row in shown:
         style = "bold green" if position == table.highlight else None
         grid.add_row(*map(_text, row[:n_columns]), style=style)
-    console.print(grid)
+    with console.capture() as captured:
+        console.print(grid)
+    console.file.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
     left_out = [*table.columns[n_columns:]]
     if len(shown) < len(table.rows):
         left_out.append(f"{len(table.rows) - len(shown):,} more rows")

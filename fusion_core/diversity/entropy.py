@@ -32,6 +32,10 @@ _STEPS = 64  # Totals at which chance is worked out, between one power of two an
 _SMALL = 64  # Equal margins below this are handled once.
 _SERIES_FROM = 8.0  # An expected count from which three moments are within 0.002 of the exact sum.
 
+# Numba turns a signed plus an unsigned number into a float, and checks signed indices for wrapping around.
+_signed: Any = np.int64
+_unsigned: Any = np.uint64
+
 
 class Logarithms(NamedTuple):
     scale: float  # One nat, in fixed point.
@@ -63,7 +67,7 @@ def _fixed(count: float, scale: float) -> int:
 
 @kernel
 def _nlogn(count: int, table: Array, scale: float) -> int:
-    return table[np.uint64(count)] if count < _TABULATED else _fixed(count, scale)  # type: ignore[no-any-return]
+    return table[_unsigned(count)] if count < _TABULATED else _fixed(count, scale)
 
 
 @kernel
@@ -99,10 +103,10 @@ def _expected_cells(
     while total >> bits >= 2 * _STEPS:
         bits += 1
     expected = 0
-    for at in range(np.uint64(start), np.uint64(stop)):
+    for at in range(_unsigned(start), _unsigned(stop)):
         low, high = min(margin, others[at, 0]), max(margin, others[at, 0])
         below = total >> bits << bits if low * high < _SERIES_FROM * total and 2 * high < total else total
-        slot = np.uint64(below * 7919 + high * 181 + low) % np.uint64(_MEMO)
+        slot = _unsigned(below * 7919 + high * 181 + low) % _unsigned(_MEMO)
         if memo[slot, 0] != below or memo[slot, 1] != low << 32 | high:
             memo[slot, 0], memo[slot, 1], memo[slot, 3] = below, low << 32 | high, 0
             memo[slot, 2] = _expected_cell(below, low, high, table, scale)
@@ -154,7 +158,7 @@ def add_cells(
 
     A left member's table against all right members is made one row at a time and never held whole.
     """
-    n_members, n_rare = len(missing), np.int64(first[-1])
+    n_members, n_rare = len(missing), _signed(first[-1])
     gaps, widest = False, 0
     for member in range(n_members):
         gaps |= sizes[missing[member]] > 0
@@ -171,12 +175,12 @@ def add_cells(
     places = np.zeros(_SMALL, np.int64)
     for left in range(len(sums)):
         nearest = max(left, split)
-        rights = range(np.uint64(nearest), np.uint64(n_members))
-        columns = range(np.uint64(first[nearest]), np.uint64(len(sizes)))
+        rights = range(_unsigned(nearest), _unsigned(n_members))
+        columns = range(_unsigned(first[nearest]), _unsigned(len(sizes)))
         for column in columns:
             rest[column], lost_row[column] = sizes[column], 0
-        for row in range(np.int64(first[left]), np.int64(first[left + 1])):
-            size = np.int64(sizes[row])
+        for row in range(_signed(first[left]), _signed(first[left + 1])):
+            size = _signed(sizes[row])
             if gaps:
                 for right in rights:
                     lost[right, row - first[left]] = rest[missing[right]]
@@ -186,33 +190,33 @@ def add_cells(
             visited = 0
             if len(counted):
                 visited = n_rare if size else 0
-                for column in range(np.uint64(first[nearest]), np.uint64(visited)):
+                for column in range(_unsigned(first[nearest]), _unsigned(visited)):
                     cells[column] = counted[row, column]
             else:
                 # Fixed-length copies string the samples' lists together, with no branch to mispredict.
-                queued = np.uint64(0)
+                queued = _unsigned(0)
                 for held in range(start[row], start[row + 1]):
                     if queued > _QUEUE:
                         for at in range(queued):
                             cells[queue[at]] += 1
-                        visited, queued = n_rare, np.uint64(0)
+                        visited, queued = n_rare, _unsigned(0)
                     sample = holders[held]
-                    source = np.uint64(begin[sample])
-                    length = np.uint64(end[sample]) - source
-                    run = np.uint64(0)
+                    source = _unsigned(begin[sample])
+                    length = _unsigned(end[sample]) - source
+                    run = _unsigned(0)
                     while run == 0 or run < length:
                         _copy_run(queue, queued + run, entries, source + run)
-                        run += np.uint64(RUN)
+                        run += _unsigned(RUN)
                     queued += length
                     begin[sample] += not split  # Later members do not pair with this one again.
                 for at in range(queued):
                     cells[queue[at]] += 1
-                visited += np.int64(queued)
+                visited += _signed(queued)
             if 2 * visited > n_rare - first[nearest]:
                 for right in rights:
                     information = claimed = 0
-                    for column in range(first[right], first[right + np.uint64(1)]):
-                        count = np.int64(cells[column])
+                    for column in range(first[right], first[right + _unsigned(1)]):
+                        count = _signed(cells[column])
                         cells[column] = 0
                         rest[column] -= count
                         claimed += count
@@ -220,9 +224,9 @@ def add_cells(
                     joint[right] += information
                     spent[right] = claimed
             elif visited:  # Few cells are occupied: visit those again. A second visit finds 0.
-                for at in range(np.uint64(visited)):
+                for at in range(_unsigned(visited)):
                     column = queue[at]
-                    count = np.int64(cells[column])
+                    count = _signed(cells[column])
                     cells[column] = 0
                     rest[column] -= count
                     spent[owner[column]] += count
@@ -230,7 +234,7 @@ def add_cells(
             for right in rights:
                 count = size - spent[right]
                 spent[right] = 0
-                rest[np.uint64(n_rare) + right] -= count
+                rest[_unsigned(n_rare) + right] -= count
                 joint[right] += _nlogn(count, table, scale)
             if gaps:
                 for right in rights:
@@ -243,9 +247,9 @@ def add_cells(
             for column in columns:
                 lost_row[column] = rest[column]
         for right in range(nearest, n_members):
-            information = joint[right] + _nlogn(np.int64(rest[n_rare + right]), table, scale)
+            information = joint[right] + _nlogn(_signed(rest[n_rare + right]), table, scale)
             for column in range(first[right], first[right + 1]):
-                information += _nlogn(np.int64(rest[column]), table, scale)
+                information += _nlogn(_signed(rest[column]), table, scale)
             joint[right] = 0
             sums[left, right - split, CELLS] += information
             if sizes[missing[left]] or sizes[missing[right]]:
@@ -262,13 +266,13 @@ def _add_gapped_pair(
     margins: Array, places: Array, split: int, scale: float, table: Array, memo: Array, sums: Array,
 ) -> None:  # fmt: skip
     """Take the missing row and column out of a pair's cells, and add the margins of what remains."""
-    total = dropped = information = middle = stop = 0
+    total = dropped = information = middle = stop = _signed(0)  # A literal would compile callees again.
     for side in range(2):
-        member, middle, total = right if side else left, stop, 0
-        n_labels = np.int64(first[member + 1] - first[member])
+        member, middle, total = right if side else left, stop, _signed(0)
+        n_labels = _signed(first[member + 1] - first[member])
         for label in range(n_labels + 1):
             column = first[member] + label if label < n_labels else first[-1] + member
-            gone = np.int64(lost_row[column]) if side else lost[right, label]
+            gone = _signed(lost_row[column]) if side else lost[right, label]
             if side or column != missing[member]:
                 dropped += _nlogn(gone, table, scale)
             if column != missing[member]:
@@ -303,7 +307,7 @@ def add_margins(
     for member in range(n_members):
         stop = bounds[member]
         for column in range(first[member], first[member + 1] + 1):
-            margin = np.int64(sizes[column if column < first[member + 1] else first[-1] + member])
+            margin = _signed(sizes[column if column < first[member + 1] else first[-1] + member])
             own[member] += _nlogn(margin, table, scale)
             if len(memo):
                 stop = _note_margin(margin, margins, bounds[member], stop, places)
@@ -315,9 +319,9 @@ def add_margins(
             if sizes[missing[left]] or sizes[missing[right]]:
                 continue
             expected = 0
-            for at in range(np.uint64(bounds[right]), np.uint64(bounds[right + 1])):
+            for at in range(_unsigned(bounds[right]), _unsigned(bounds[right + 1])):
                 margin = margins[at, 0]
-                slot, key = np.uint64(margin) % np.uint64(1024), left << 32 | margin
+                slot, key = _unsigned(margin) % _unsigned(1024), left << 32 | margin
                 if seen[slot, 0] != key:
                     seen[slot, 0] = key
                     seen[slot, 1] = _expected_cells(

@@ -72,7 +72,7 @@ def table_columns(counts: State, n_rows: int, codes: range, usual: int) -> Colum
     members = np.arange(n_rare // width)
     sizes = np.concatenate([counts["sizes"], n_rows - counts["sizes"].reshape(-1, width).sum(axis=1), [0]])
     missing = members * width if codes.start == MISSING else np.full(len(members), len(sizes) - 1)
-    first = np.arange(0, n_rare + 1, width, np.uint32)
+    first = np.arange(0, n_rare + 1, width, dtype=np.uint32)
     return Columns(first, sizes.astype(np.uint32), missing.astype(np.uint32))
 
 

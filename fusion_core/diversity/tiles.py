@@ -13,6 +13,7 @@ from polyfuse.core.reduction import State, slices
 
 SIDE = 256  # Members along a tile. Its sums then stay in the processor's cache.
 MOST_TABLE_BYTES = 2**24  # For a table that is only a faster way to count.
+_CACHE_BYTES = 2**22
 _FEW_MEMBERS = 12
 _NO_TABLE = np.zeros((0, 0), np.uint32)
 
@@ -62,10 +63,11 @@ def class_sums(labels: Array, truth: Array, tile: Tile, codes: range, logs: Loga
             _add_table(counts, size, usual, tile, codes, logs, sums)
         return sums
     tally = np.zeros((n_members, codes.stop - MISSING), np.uint32)
-    small_table = table_bytes(len(tile.left), n_members, codes) <= MOST_TABLE_BYTES
+    table = table_bytes(len(tile.left), n_members, codes)
     for usual, rows in _by_class(labels, truth):
-        if small_table and bits_are_faster(rows, codes, usual):
-            counts = count_pairs(rows, tile.split, codes, usual, by_bits=True)
+        by_bits = table <= MOST_TABLE_BYTES and bits_are_faster(rows, codes, usual)
+        if by_bits or table <= _CACHE_BYTES < 2 * rows.size:  # The table stays in the cache; lists would not.
+            counts = count_pairs(rows, tile.split, codes, usual, by_bits=by_bits)
             _add_table(counts, len(rows), usual, tile, codes, logs, sums)
         else:
             _add_class(*list_labels(rows, tile.split, tally), _NO_TABLE, len(rows), tile, logs, sums)
@@ -105,7 +107,7 @@ def _no_sums(tile: Tile) -> Array:
 def _add_table(
     counts: State, n_rows: int, usual: int, tile: Tile, codes: range, logs: Logarithms, sums: Array
 ) -> None:
-    table = np.require(counts["table"], requirements="CW")  # One that came over the network is read-only.
+    table = np.require(counts["table"], requirements=["C", "W"])  # A received table is read-only.
     _add_class(table_columns(counts, n_rows, codes, usual), NO_LISTS, table, n_rows, tile, logs, sums)
 
 

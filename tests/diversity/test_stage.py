@@ -163,7 +163,7 @@ def test_the_command_names_redundant_members(tmp_path, polyfuse):
         ["stuck"],
     )
     assert found["accuracy"]["b"] == pytest.approx((table.b == truth).sum() / 270)
-    assert run.out.startswith("3 of 5 members are redundant, in 1 group.")
+    assert run.out.startswith("3 of 5 members repeat others, in 1 group led by near.")
     results = xarray.open_zarr(tmp_path / "run/results.zarr", consolidated=False)
     assert results.member.values.tolist() == list(table)
     rows = table.astype(object).where(table.notna(), None).values.tolist()
