@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from harness import HEADER, row, seconds
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import pdist, squareform
@@ -39,6 +40,7 @@ SHAPES = [  # Rows, members, classes, accuracy, what else, and the target.
     (20_000, 25, 1000, 0.1, "", 5),
     (100_000, 50, 50, 0.7, "skewed", 5),
     (100_000, 100, 10, 0.8, "string labels", 5),
+    (100_000, 100, 10, 0.8, "string labels in a DataFrame", 5),
     (100_000, 100, 10, 0.8, "30% missing", 5),
     (100_000, 20, 10, 0.8, "", 5),
     (1_000_000, 5, 10, 0.8, "", 5),
@@ -76,9 +78,11 @@ def compare_information(n_rows, n_members, n_classes, accuracy, twist, target):
         outputs, checked = np.where(gaps, np.nan, outputs), (0, 1)
     else:
         (theirs, expected), checked = praznik(outputs, truth), ...
-    if twist == "string labels":
+    if twist.startswith("string labels"):
         names = np.array([f"class {code}" for code in range(n_classes)])
         outputs, truth = names[outputs], names[truth]
+    if twist.endswith("DataFrame"):
+        outputs = pd.DataFrame(outputs)
     ours, found = seconds(partial(conditional_mutual_information, outputs, truth), budget=0.7)
     assert_allclose(found[checked], expected[checked], rtol=0, atol=1e-10)
     corrected, _ = seconds(partial(redundancy, outputs, truth), budget=0.7)

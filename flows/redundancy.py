@@ -23,7 +23,7 @@ _MOST_PAIRS = 10
 _MOST_NAMES = 12
 _EXPLANATION = (
     "Redundancy is the information that two members share once the true class is known, corrected for "
-    "chance. It is 0 if they err independently and 1 for a clone. Members that are alike stand side by side."
+    "chance. It is 0 if they err independently and 1 for a clone. Like members stand side by side."
 )
 
 

@@ -32,8 +32,10 @@ def encode(outputs: Any, truth: Any, *, reject_label: Any = None) -> Encoded:
     >>> coded.labels.tolist(), coded.truth.tolist(), coded.others.tolist()
     ([[0, 2], [1, -2]], [1, 0], ['fox'])
     """
-    truth, classes = factorize(as_truth(truth))
-    codes, names = factorize(as_outputs(outputs, len(truth)))
+    truth, classes = factorize(_as_truth(truth))
+    codes, names = _factorize_outputs(outputs)
+    if len(codes) != len(truth):
+        raise InputError(f"The outputs have {len(codes):,} rows, and the truth has {len(truth):,}.")
     known = {*classes.tolist(), reject_label}
     others = names[np.array([name not in known for name in names.tolist()], bool)]
     if len(others) > _MOST_OTHERS:
@@ -47,23 +49,38 @@ def encode(outputs: Any, truth: Any, *, reject_label: Any = None) -> Encoded:
 
 def encode_as(outputs: Any, classes: Array, others: Array, *, reject_label: Any = None) -> Array:
     """Encode new outputs as earlier ones were. A label in neither list is refused."""
-    return _recode(*factorize(as_outputs(outputs)), [*classes.tolist(), *others.tolist()], reject_label)
+    return _recode(*_factorize_outputs(outputs), [*classes.tolist(), *others.tolist()], reject_label)
 
 
-def as_truth(truth: Any) -> Array:
+def _as_truth(truth: Any) -> Array:
     array = _as_array(truth)
     if array.shape[1:] not in ((), (1,)) or not array.ndim:
         raise InputError(f"The truth must have one label per sample, but its shape is {array.shape}.")
     return array.ravel()
 
 
-def as_outputs(outputs: Any, n_samples: int | None = None) -> Array:
+def as_outputs(outputs: Any) -> Array:
     array = _as_array(outputs)
     if array.ndim != 2:
         raise InputError(f"Outputs must be labels[sample, member], but their shape is {array.shape}.")
-    if n_samples not in (None, len(array)):
-        raise InputError(f"The outputs have {len(array):,} rows, and the truth has {n_samples:,}.")
     return array
+
+
+def _factorize_outputs(outputs: Any) -> tuple[Array, Array]:
+    columns = outputs.dtypes if hasattr(outputs, "select_dtypes") else []  # pandas is never imported here.
+    numeric = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in columns)
+    return factorize(as_outputs(outputs)) if numeric else _factorize_frame(outputs)
+
+
+def _factorize_frame(frame: Any) -> tuple[Array, Array]:
+    """pandas codes a column of text or categories without making a Python object of each cell."""
+    columns = [column.factorize() for _, column in frame.items()]
+    shared, names = _factorize_objects(np.concatenate([np.asarray(own, object) for _, own in columns]))
+    tables = np.split(shared, np.cumsum([len(own) for _, own in columns])[:-1])
+    gap = shared.dtype.type(MISSING)  # Last in a table, since pandas codes a gap as -1.
+    return np.column_stack(
+        [np.append(table, gap)[codes] for table, (codes, _) in zip(tables, columns, strict=True)]
+    ), names
 
 
 def factorize(values: Array) -> tuple[Array, Array]:

@@ -41,10 +41,11 @@ def draw_heat_map(chart: HeatMap) -> Markup:
         parts += (name_label(name, left - 6, top + tall * (at + 0.5), "end") for at, name in enumerate(rows))
     below = 0.0
     if wide >= _NAMED_CELL:
-        upright = room_for(columns) <= wide
-        below, anchor, y = (20, "middle", bottom + 12) if upright else (room_for(columns), "end", bottom + 6)
         for at, name in enumerate(columns):
-            parts.append(name_label(name, left + wide * (at + 0.5), y, anchor, upright=upright))
+            upright = room_for([name]) <= wide
+            room, anchor, y = (20, "middle", 12) if upright else (room_for([name]), "end", 6)
+            parts.append(name_label(name, left + wide * (at + 0.5), bottom + y, anchor, upright=upright))
+            below = max(below, room)
     if min(wide, tall) >= _NUMBERED_CELL:
         parts.append(
             element(

@@ -57,6 +57,13 @@ def test_every_kind_of_gap_is_missing(gap):
     assert (coded.labels.tolist(), coded.truth.tolist()) == ([[1, MISSING], [MISSING, 0]], [0, MISSING])
 
 
+def test_a_frame_may_mix_types_of_column():
+    frame = pd.DataFrame(
+        {"a": pd.Categorical([2, 1], [2, 1]), "b": [1.0, np.nan], "c": ["x", 2], "d": [None, None]}
+    )
+    assert encode(frame, [1, 2]).labels.tolist() == [[1, 0, 2, MISSING], [0, MISSING, 1, MISSING]]
+
+
 def test_masked_entries_are_missing():
     assert encode(np.ma.masked_equal([[5, -1]], -1), [5]).labels.tolist() == [[0, MISSING]]
 

@@ -171,6 +171,28 @@ def test_the_command_names_redundant_members(tmp_path, polyfuse):
     assert_allclose(results.redundancy, twin.all_pairs(twin.redundancy, rows, truth), rtol=0, atol=2e-4)
 
 
+def test_features_give_the_same_matrices_in_one_task_as_in_many(tmp_path, polyfuse, monkeypatch):
+    rng = np.random.default_rng(0)
+    truth = np.minimum(rng.geometric(0.3, 3000), 6)
+    table = pd.DataFrame(rng.normal(size=(3000, 12)) + truth[:, None]).add_prefix("x").assign(label=truth)
+    table.to_csv(tmp_path / "features.csv", index=False)
+    command = "diversity", tmp_path / "features.csv", "--members", 8, "--subspace", 3
+    one = polyfuse(*command, "--workers", 1, "-o", tmp_path / "one").summary
+    monkeypatch.setattr(pairs, "_BLOCK_BYTES", 2**14)
+    monkeypatch.setattr("polyfuse.core.diversity.plan._LEAST_WORK", 1)
+    many = polyfuse(*command, "--workers", 3, "-o", tmp_path / "many").summary
+    assert many["execution"]["tasks"] > one["execution"]["tasks"] + 20
+    assert many["diversity"] == one["diversity"]
+    assert len(one["diversity"]["accuracy"]) == 8
+
+
+def test_matchers_of_one_trait_are_the_most_redundant(real_data, tmp_path, polyfuse):
+    files = sorted((real_data / "bssr1").glob("*.csv"))
+    run = polyfuse("diversity", *files, "--kind", "scores", "--probes", "columns", "-o", tmp_path / "run")
+    closest = [pair["members"] for pair in run.summary["diversity"]["closest_pairs"][:2]]
+    assert closest == [["face-C", "face-G"], ["finger-left", "finger-right"]]
+
+
 @pytest.mark.parametrize(
     ("text", "status", "message"),
     [
