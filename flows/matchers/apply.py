@@ -11,11 +11,11 @@ import numpy as np
 from polyfuse.core.codes import MISSING, REJECTED, Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.matchers.fusion import ScoreFusion
-from polyfuse.core.matchers.rules import BEST_MEMBER, RULES
+from polyfuse.core.matchers.rules import RULES
 from polyfuse.core.reduction import slices
 from polyfuse.flows.matchers.panel import orient, read_scores
+from polyfuse.storage.alignment import match_members
 from polyfuse.storage.arrays import Arrays, block_rows
-from polyfuse.storage.formats.labels import UNKNOWN, match_names
 from polyfuse.storage.store import Store
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ class Fuser:
             kind="matchers",
             reading={"kind": "scores", **store.manifest["reading"], "distance": distances},
             rule=self.fusion.rule,
+            n_kept=len(self.fusion.needed),
             state=list(self.fusion.state),
             strangers=self.strangers,
             promised=self.promised,
@@ -103,15 +104,7 @@ def _pattern(name: str) -> str:
 
 def _positions(fuser: Fuser, store: Store) -> Array:
     """Return where each of the store's matchers stands among the fuser's."""
-    given, needed = store.read("member"), fuser.fusion.needed
-    places = match_names(given, fuser.member)
-    if len(given) == len(fuser.member) == 1:
-        places[:] = 0
-    if (places == UNKNOWN).any():
-        raise InputError(
-            f"The run has no matcher {listing(given[places == UNKNOWN])}. It knows {listing(fuser.member, 20)}; "
-            "a file's name is its matcher's name."
-        )
+    places, needed = match_members(fuser.member, store), fuser.fusion.needed
     lacking = np.setdiff1d(needed, places)
     if len(lacking) == len(needed) or (len(lacking) and fuser.promised):
         why = "The promise holds only with all" if len(lacking) < len(needed) else "The run needs some"
@@ -139,7 +132,6 @@ def _decide(arrays: Arrays, store: Store, places: Array, rows: slice) -> dict[st
         fused, ratios, used = fused[0], ratios[0], used[0]
         label, rejected = (fused >= fuser.threshold).astype(np.intp), np.isnan(fused)
         confidence = (1 + np.tanh(np.where(label, ratios, -ratios) / 2)) / 2
-    sign = fuser.polarity[needed[0]] if fuser.fusion.rule == BEST_MEMBER else 1
     sides = {side: store.read(side, rows) for side in ("probe", "reference") if side in store}
     return {
         "id": store.ids(rows),
@@ -147,7 +139,7 @@ def _decide(arrays: Arrays, store: Store, places: Array, rows: slice) -> dict[st
         "confidence": np.nan_to_num(confidence),
         "rejected": rejected,
         **sides,
-        "score": np.ma.masked_invalid(sign * fused),
+        "score": np.ma.masked_invalid(fuser.fusion.sign(fuser.polarity) * fused),
         "log_likelihood_ratio": np.ma.masked_invalid(ratios),
         "members_used": used,
     }

@@ -1,31 +1,42 @@
 """`evaluate` on matchers' scores: fit each rule on some subjects, test it on the others, and choose."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
+from polyfuse.core.matchers.fusion import ScoreFusion
 from polyfuse.core.matchers.rules import BEST_MEMBER, RULES, rule_named
 from polyfuse.core.reduction import slices
+from polyfuse.flows.executor import Pending
 from polyfuse.flows.matchers.apply import Fuser
 from polyfuse.flows.matchers.diversity import matcher_labels, subjects_of
-from polyfuse.flows.matchers.findings import Evidence, describe_promise, findings_of
+from polyfuse.flows.matchers.figures import Settings
+from polyfuse.flows.matchers.findings import Evidence, describe_points, describe_promise, findings_of
 from polyfuse.flows.matchers.panel import Panel, Subjects
 from polyfuse.flows.matchers.report import report_of
 from polyfuse.flows.matchers.scoring import MOST_NON_MATED
-from polyfuse.flows.matchers.tasks import Attempt, Plan, fit_all, measure_members, try_promise, try_split
+from polyfuse.flows.matchers.tasks import (
+    Attempt,
+    Plan,
+    fit_fuser,
+    measure_members,
+    try_promise,
+    try_split,
+    try_whole,
+)
 from polyfuse.flows.redundancy import measure_diversity
 from polyfuse.flows.report.model import Report, Section
 from polyfuse.flows.session import Session
 from polyfuse.flows.stages import stage
 from polyfuse.storage.store import Store
 
-Item = TypeVar("Item")
-
 _MOST_ROUNDS = 10  # Each round halves the subjects anew, and tests on both halves.
 _ROUND_COMPARISONS = 2**22  # The more comparisons, the less the luck of a split matters.
 _FEWEST_SUBJECTS = 4
-_BYTES_PER_COMPARISON = 32
+_SHARED_BYTES, _RULE_BYTES = 8, 9  # For each comparison that a task holds: once, and for each rule.
+_MOST_TASK_BYTES = 2**29
 
 
 def evaluate_matchers(
@@ -45,24 +56,27 @@ def evaluate_matchers(
     members = store.read("member").tolist()
     plan = Plan(store, keep if keep and keep < len(members) else None, seed)
     splits = _splits(everyone, folds, replicates, seed)
-    asked = _applicable(rules, plan.keep or len(members), everyone, bool(splits) or len(members) == 1)
     if plan.keep and not splits:
         raise InputError(f"--keep needs {_FEWEST_SUBJECTS} or more subjects with mated scores.")
+    asked = _applicable(rules, plan.keep or len(members), everyone, bool(splits))
     if promise and all(RULES[rule].needs_gallery for rule in asked):
         raise InputError(
             "A rule that ranks a gallery has no threshold to promise. Add a rule such as logistic."
         )
-    tried = list(dict.fromkeys([BEST_MEMBER, *asked])) if splits or len(members) == 1 else asked
+    tried = list(dict.fromkeys([BEST_MEMBER, *asked])) if splits else asked
 
     evidence = _measure(session, plan, everyone, splits, tried)
     findings = findings_of(evidence, asked, seed)
-    fitted = evidence.fitted[findings["recommended"]]
-    fuser = Fuser.of(store, fitted.fusion, fitted.calibration, fitted.threshold, everyone.subjects.truth)
+    rule, truth = findings["recommended"], everyone.subjects.truth
+    fusion, settings = _fit(session, plan, rule)
+    if not RULES[rule].needs_gallery:
+        findings["rules"][rule] |= describe_points(settings, fusion.sign(store.read("polarity")))
+    fuser = Fuser.of(store, fusion, settings.calibration, settings.equal_error.threshold, truth)
     if promise:
-        attempt = _bound(session, plan, everyone.subjects, fitted.fusion.rule, promise[1])
+        attempt = _bound(session, plan, everyone.subjects, rule, promise[1])
         findings["promise"] = describe_promise(attempt, promise[1], store)
         if attempt and attempt.granted:
-            threshold, truth = attempt.granted[0].threshold, everyone.subjects.truth
+            threshold = attempt.granted[0].threshold
             fuser = Fuser.of(store, attempt.fusion, attempt.calibration, threshold, truth, promised=True)
     findings["kept"] = [members[member] for member in fuser.fusion.needed]
     fuser.save(session.run.fuser, store)
@@ -78,7 +92,7 @@ def evaluate_matchers(
 def _applicable(rules: list[str], n_members: int, everyone: Panel, can_fit: bool) -> list[str]:
     def obstacle(name: str) -> str | None:
         rule = rule_named(name)
-        if not (can_fit or rule.needs_gallery):
+        if not (can_fit or rule.needs_gallery or (name, n_members) == (BEST_MEMBER, 1)):
             return (
                 f"it is fitted and tested on different subjects, which takes {_FEWEST_SUBJECTS} or more, "
                 "with mated and non-mated comparisons inside each half of them"
@@ -115,30 +129,46 @@ def _measure(
     session: Session, plan: Plan, everyone: Panel, splits: list[Array], rules: list[str]
 ) -> Evidence:
     executor, n_members = session.executor, plan.store.shape("member")[0]
-    held = (min(everyone.n_non_mated, MOST_NON_MATED) + everyone.n_mated) * _BYTES_PER_COMPARISON
+    held = min(everyone.n_non_mated, MOST_NON_MATED) + everyone.n_mated
+    if (needed := held * (_SHARED_BYTES + _RULE_BYTES)) > executor.task_bytes:
+        raise InputError(
+            f"{held:,} comparisons need {needed >> 20:,} MiB, and a task may use "
+            f"{executor.task_bytes >> 20:,} MiB. Give each worker thread more memory."
+        )
+    # On large data, every thread of the cluster should have a task.
+    fewest = -(-executor.threads // (len(splits) + 2)) if held > _ROUND_COMPARISONS else 1
 
-    def groups(items: Sequence[Item], share: float = 1) -> list[list[Item]]:
-        """A task takes as many rules as it can hold the scores of."""
-        at_once = int(min(executor.task_bytes, 2**30) / (held * share))
-        return [list(items[part]) for part in slices(len(items), max(at_once, 1))]
+    def submit(task: Callable[..., Any], items: Sequence[Any], count: float) -> list[Pending]:
+        """A task takes as many rules or members as it can hold `count` scores of."""
+        room = (min(executor.task_bytes, _MOST_TASK_BYTES) / max(count, 1) - _SHARED_BYTES) / _RULE_BYTES
+        step = max(min(int(room), -(-len(items) // fewest)), 1)
+        return [executor.submit(task, list(items[part])) for part in slices(len(items), step)]
 
-    whole = [executor.submit(fit_all, plan, group) for group in groups(rules)]
-    alone = [executor.submit(measure_members, plan, group) for group in groups(range(n_members))]
+    whole = submit(partial(try_whole, plan), rules, 0 if everyone.has_gallery else held)
+    alone = submit(partial(measure_members, plan), range(n_members), held)
     parts = [
-        [executor.submit(try_split, plan, training, group) for group in groups(rules, training.mean())]
+        submit(
+            partial(try_split, plan, training), rules, min(everyone.size * max(training.mean(), 0.5), held)
+        )
         for training in splits
     ]
     results = iter(executor.gather([*whole, *alone, *(task for split in parts for task in split)]))
-    fitted, members, *tested = (
+    apparent, members, *tested = (
         {key: value for _ in tasks for key, value in next(results).items()}
         for tasks in (whole, alone, *parts)
     )
-    return Evidence(everyone, splits, fitted, list(members.values()), tested)
+    return Evidence(everyone, splits, apparent, list(members.values()), tested)
+
+
+@stage("Fitting the fuser")
+def _fit(session: Session, plan: Plan, rule: str) -> tuple[ScoreFusion, Settings]:
+    fusion, settings = session.executor.gather([session.executor.submit(fit_fuser, plan, rule)])[0]
+    return fusion, settings
 
 
 @stage("Bounding the false match rate")
 def _bound(session: Session, plan: Plan, subjects: Subjects, rule: str, fmr: float) -> Attempt | None:
-    alone = plan.store.shape("member")[0] == 1
+    alone = plan.store.shape("member")[0] == 1 and rule == BEST_MEMBER
     if not subjects.known or subjects.n_mated < _FEWEST_SUBJECTS:
         return None
     training = None if alone else subjects.split(2, plan.seed * (_MOST_ROUNDS + 1) + _MOST_ROUNDS)[0]

@@ -41,36 +41,34 @@ class Figures:
     answered: int
     merit: Array  # The mated comparisons that succeed, averaged over rank 1, the EER and every FMR.
     mated: Array
-    cmc: Array | None = None
+    cmc: Array = field(default_factory=lambda: np.empty(0))
     fnir: dict[float, float] = field(default_factory=dict)  # By FPIR.
     eer: float = np.nan
     equal_error: OperatingPoint | None = None
     points: dict[float, OperatingPoint] = field(default_factory=dict)  # Thresholds read off this panel.
     carried: dict[float, OperatingPoint] = field(default_factory=dict)  # Thresholds set in training.
-    curve: Array | None = None  # FNMR at `CURVE_RATES`.
+    curve: Array = field(default_factory=lambda: np.empty(0))  # FNMR at `CURVE_RATES`.
     cllr: float = np.nan
+    criteria: int = 1  # How many the merit averages over.
     resampled: dict[float | None, Array] = field(default_factory=dict)  # FNMR by FMR; None is the EER.
 
 
-def figures_of(
-    scored: Scored, n_units: int, weights: Array | None, trained: Settings | None = None
-) -> Figures:
-    verification, searches = scored.verification, scored.searches
-    if searches:
-        figures = _identify(searches, n_units)
-    elif verification:
-        figures = _decide(
-            verification, (trained.equal_error if trained else verification.det.at_eer()).threshold
-        )
-    if verification:
-        _verify(figures, verification, weights, with_ranks=bool(searches))
-    if verification and trained:
-        figures.carried = {
-            rate: verification.det.at(point.threshold) for rate, point in trained.points.items()
-        }
-        figures.cllr = cllr(
-            *(_ratios(part, trained) for part in (verification.mated, verification.non_mated))
-        )
+def accuracy_of(scored: Scored, n_units: int, trained: Settings | None = None) -> Figures:
+    if scored.searches:
+        return _identify(scored.searches, n_units)
+    return _decide(
+        scored.compared, (trained.equal_error if trained else scored.compared.det.at_eer()).threshold
+    )
+
+
+def figures_of(scored: Scored, weights: Array, trained: Settings | None = None) -> Figures:
+    """`weights` is [resample, unit]."""
+    figures, seen = accuracy_of(scored, weights.shape[1], trained), scored.verification
+    if seen:
+        _verify(figures, seen, weights, with_ranks=bool(scored.searches))
+    if seen and trained:
+        figures.carried = {rate: seen.det.at(point.threshold) for rate, point in trained.points.items()}
+        figures.cllr = cllr(_ratios(seen.mated, trained), _ratios(seen.non_mated, trained))
     return figures
 
 
@@ -96,7 +94,7 @@ def _decide(verification: Verification, threshold: float) -> Figures:
     return Figures(hits, attempts, int(answered), hits, attempts)
 
 
-def _verify(figures: Figures, verification: Verification, weights: Array | None, *, with_ranks: bool) -> None:
+def _verify(figures: Figures, verification: Verification, weights: Array, *, with_ranks: bool) -> None:
     det, owners = verification.det, verification.owners
     figures.eer, figures.equal_error, figures.points = det.eer, det.at_eer(), _points(det)
     reached = np.searchsorted(-det.fmr, -CURVE_RATES)
@@ -106,12 +104,9 @@ def _verify(figures: Figures, verification: Verification, weights: Array | None,
     thresholds = [det.at_false_matches(int(det.eer * det.n_non_mated)), *figures.points.values()]
     successes = [owners.count_mated(verification.mated >= point.threshold) for point in thresholds]
     by_rank = [figures.hits * figures.mated / np.maximum(figures.attempts, 1)] * with_ranks
-    figures.merit = np.mean(successes + by_rank, axis=0)
-    if weights is not None:
-        figures.resampled = {
-            rate: verification.resample_fnmr(at, weights) for rate, at in figures.points.items()
-        }
-        figures.resampled[None] = verification.resample_eer(weights)
+    figures.merit, figures.criteria = np.mean(successes + by_rank, axis=0), len(successes + by_rank)
+    figures.resampled = {rate: verification.resample_fnmr(at, weights) for rate, at in figures.points.items()}
+    figures.resampled[None] = verification.resample_eer(weights)
 
 
 def _points(det: Det) -> dict[float, OperatingPoint]:

@@ -12,9 +12,9 @@ from polyfuse.core.matchers.intervals import open_limits
 from polyfuse.core.matchers.rules import BEST_MEMBER, RULES
 from polyfuse.core.matchers.verification import PROMISE_ERRORS, PROMISE_SUBJECTS
 from polyfuse.core.verdict.comparison import compare, gain_interval, rate_interval
-from polyfuse.flows.matchers.figures import RATES, Figures
+from polyfuse.flows.matchers.figures import RATES, Figures, Settings
 from polyfuse.flows.matchers.panel import Panel
-from polyfuse.flows.matchers.tasks import Attempt, Fitted
+from polyfuse.flows.matchers.tasks import Attempt
 from polyfuse.storage.store import Store
 
 
@@ -22,19 +22,19 @@ from polyfuse.storage.store import Store
 class Evidence:
     everyone: Panel
     splits: list[Array]  # The training units of each.
-    fitted: dict[str, Fitted]  # By rule, on all the data.
+    whole: dict[str, Figures]  # By rule, on all the data.
     members: list[Figures]  # Each matcher alone, on all the data.
     tested: list[dict[str, tuple[Figures, Array]]]  # For each split, by rule: figures and members used.
 
     @property
     def is_split(self) -> bool:
         """With one matcher, or rules that fit nothing, all the data is held out already."""
-        return bool(self.splits) and len(self.members) > 1
+        return bool(self.splits) and (len(self.members) > 1 or len(self.whole) > 1)
 
     def held_out(self, rule: str) -> list[Figures]:
         if self.is_split:
             return [split[rule][0] for split in self.tested]
-        return [self.fitted[rule].figures] if RULES[rule].needs_gallery else self.members
+        return [self.whole[rule]] if RULES[rule].needs_gallery else self.members
 
     def decisions(self, rule: str) -> list[Figures]:
         """The figures behind `accuracy`. For trials it takes a threshold, which is fitted."""
@@ -45,9 +45,9 @@ class Evidence:
 def findings_of(evidence: Evidence, asked: list[str], seed: int) -> dict[str, Any]:
     store, subjects = evidence.everyone.store, evidence.everyone.subjects
     names, polarity = store.read("member").tolist(), store.read("polarity")
-    rules = {rule: _describe_rule(evidence, rule, polarity, seed) for rule in evidence.fitted}
+    rules = {rule: _describe_rule(evidence, rule, seed) for rule in evidence.whole}
     members = {
-        name: _describe([figures], [figures], evidence, seed) | _thresholds(figures, sign)
+        name: _describe([figures], [figures], evidence, seed) | describe_points(figures, sign)
         for name, figures, sign in zip(names, evidence.members, polarity, strict=True)
     }
     held = evidence.held_out(next(iter(rules)))
@@ -91,7 +91,7 @@ def describe_promise(attempt: Attempt | None, fmr: float, store: Store) -> dict[
     seen = {"non_mated": attempt.n_non_mated, "subjects": attempt.n_subjects}
     if attempt.granted:
         point, bound = attempt.granted
-        sign = _sign(attempt.fusion.rule, attempt.fusion.needed, store.read("polarity"))
+        sign = attempt.fusion.sign(store.read("polarity"))
         found = {"threshold": sign * point.threshold, "bound": bound, "false_matches": point.false_matches}
         return {**refused, "granted": True, **found, "fnmr": point.fnmr, **seen}
     needed = math.ceil(round(PROMISE_ERRORS / fmr, 6))
@@ -110,33 +110,34 @@ def describe_promise(attempt: Attempt | None, fmr: float, store: Store) -> dict[
 def _choose(evidence: Evidence, asked: list[str], seed: int) -> dict[str, Any]:
     """Rank 1 alone saturates, so rules that also verify are chosen by their merit over all criteria."""
     candidates = [rule for rule in asked if not RULES[rule].needs_gallery] or asked
+    compared = list(dict.fromkeys([*candidates, *(rule for rule in evidence.whole if rule == BEST_MEMBER)]))
+    held = list(map(evidence.held_out, compared))
     by_rank = RULES[candidates[0]].needs_gallery
-    compared = list(dict.fromkeys([*candidates, *(rule for rule in evidence.fitted if rule == BEST_MEMBER)]))
-    hits, sizes = _per_unit([evidence.decisions(rule) for rule in compared], "hits", "attempts")
-    merit, mated = (
-        (hits, sizes) if by_rank else _per_unit(list(map(evidence.held_out, compared)), "merit", "mated")
-    )
+    merit, mated = _per_unit(held, *(("hits", "attempts") if by_rank else ("merit", "mated")))
     choice = compare(merit[:, : len(candidates)], mated, seed=seed)
-    best, found = choice.best, {}
-    if evidence.is_split:
-        baseline = compared.index(BEST_MEMBER)
-        optimism = merit[:, best].sum() / mated.sum() - choice.estimate
-        gain, interval = gain_interval(merit[:, best], merit[:, baseline], mated, less=optimism)
-        found = {"gain": gain, "gain_interval": interval}
-    fuse = bool(found["gain_interval"][0] > 0) if found else False
+    best, optimism = choice.best, merit[:, choice.best].sum() / mated.sum() - choice.estimate
+
+    def gain_on(other: int, less: float = 0.0) -> dict[str, Any]:
+        gain, (low, high) = gain_interval(merit[:, best], merit[:, other], mated, less=less)
+        # With many mated scores, the luck of where a threshold falls matters more than theirs.
+        margin = 0.0 if by_rank else 1.96 * float(np.std(_errors(held[best]) - _errors(held[other])))
+        return {"gain": gain, "gain_interval": (min(low, gain - margin), max(high, gain + margin))}
+
+    tied = [rule for at, rule in enumerate(candidates) if gain_on(at)["gain_interval"][0] <= 0]
+    found = gain_on(compared.index(BEST_MEMBER), optimism) if evidence.is_split else {}
+    fuse = bool(found and found["gain_interval"][0] > 0 and len(evidence.members) > 1)
     if not fuse and BEST_MEMBER in candidates:
         best = candidates.index(BEST_MEMBER)
     # Choosing by accuracy itself would flatter it most, so that correction is on the safe side.
-    greedy = compare(hits[:, : len(candidates)], sizes, seed=seed)
-    estimate = greedy.estimate - (hits[:, greedy.best].sum() - hits[:, best].sum()) / sizes.sum()
-    tied = [candidates[at] for at in choice.tied]
-    return {
-        "recommended": candidates[best],
-        "estimate": max(estimate, 0.0),
-        "fuse": fuse,
-        "tied": tied,
-        **found,
-    }
+    hits, sizes = _per_unit(list(map(evidence.decisions, candidates)), "hits", "attempts")
+    greedy = compare(hits, sizes, seed=seed)
+    estimate = max(greedy.estimate - (hits[:, greedy.best].sum() - hits[:, best].sum()) / sizes.sum(), 0.0)
+    return {"recommended": candidates[best], "estimate": estimate, "fuse": fuse, "tied": tied, **found}
+
+
+def _errors(splits: list[Figures]) -> Array:
+    """Return, for each resample, what verification errors take off the merit."""
+    return np.asarray(np.mean([sum(one.resampled.values()) / one.criteria for one in splits], axis=0))
 
 
 def _per_unit(rules: list[list[Figures]], count: str, size: str) -> tuple[Array, Array]:
@@ -148,10 +149,10 @@ def _per_unit(rules: list[list[Figures]], count: str, size: str) -> tuple[Array,
     return counts[tested] / turns[tested, None], sizes.sum(0)[tested] / turns[tested]
 
 
-def _describe_rule(evidence: Evidence, rule: str, polarity: Array, seed: int) -> dict[str, Any]:
-    whole, splits = evidence.fitted[rule], [split[rule][0] for split in evidence.tested]
+def _describe_rule(evidence: Evidence, rule: str, seed: int) -> dict[str, Any]:
+    whole, splits = evidence.whole[rule], [split[rule][0] for split in evidence.tested]
     found = _describe(evidence.held_out(rule), evidence.decisions(rule), evidence, seed)
-    found["apparent"] = whole.figures.hits.sum() / whole.figures.attempts.sum()
+    found["apparent"] = whole.hits.sum() / whole.attempts.sum()
     found["cllr"] = np.mean([figures.cllr for figures in splits]) if splits else None
     found["training_threshold"] = {
         f"{rate:g}": _pool([figures.carried[rate] for figures in splits])
@@ -159,8 +160,8 @@ def _describe_rule(evidence: Evidence, rule: str, polarity: Array, seed: int) ->
         if splits and all(rate in figures.carried for figures in splits)
     }
     if RULES[rule].needs_gallery:  # Its scores mean something else in every search.
-        return found | {"fnir_at_fpir": dict.fromkeys(found["fnir_at_fpir"])}
-    return found | _thresholds(whole.figures, _sign(rule, whole.fusion.needed, polarity))
+        found["fnir_at_fpir"] = dict.fromkeys(found["fnir_at_fpir"])
+    return found
 
 
 def _describe(
@@ -184,7 +185,7 @@ def _describe(
         "fnmr_at_fmr": {f"{rate:g}": None for rate in RATES} | fnmr,
         "fnmr_interval": {f"{rate:g}": limits(rate) for rate in rates},
     }
-    if first.cmc is not None:
+    if evidence.everyone.has_gallery:
         depth = len(evidence.everyone.gallery)
         found["cmc"] = np.mean([figures.cmc for figures in splits], axis=0)[:depth]
         found["fnir_at_fpir"] = {
@@ -197,7 +198,7 @@ def _describe(
     return found
 
 
-def _thresholds(figures: Figures, sign: int) -> dict[str, Any]:
+def describe_points(figures: Figures | Settings, sign: int) -> dict[str, Any]:
     """Return operating points on all the data, with thresholds in the units of the user's files."""
     points = {"eer": figures.equal_error, **{f"{rate:g}": point for rate, point in figures.points.items()}}
     described = {
@@ -212,7 +213,3 @@ def _pool(points: list[OperatingPoint]) -> dict[str, float]:
     return {
         rate: float(np.mean([getattr(at, rate) for at in points])) for rate in ("fmr", "fnmr", "far", "frr")
     }
-
-
-def _sign(rule: str, members: Array, polarity: Array) -> int:
-    return int(polarity[members[0]]) if rule == BEST_MEMBER else 1

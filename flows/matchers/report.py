@@ -55,7 +55,7 @@ def _verdict(findings: Findings) -> str:
     if len(findings["members"]) == 1:
         advice = kept[0]
     elif findings["fuse"]:
-        advice = f"Fuse {listing(kept) if len(kept) <= 5 else f'{len(kept)} matchers'} with {rule}"
+        advice = f"Fuse {', '.join(kept) if len(kept) <= 5 else f'{len(kept)} matchers'} with {rule}"
     elif rule == BEST_MEMBER:
         advice = f"Do not fuse; use {kept[0]} alone"
     else:
@@ -67,8 +67,8 @@ def _details(findings: Findings, evidence: Evidence) -> list[str]:
     counts, details = findings["comparisons"], []
     if promise := findings.get("promise"):
         details.append(
-            f"Promise granted: at threshold {promise['threshold']:.6g}, FMR is at most {promise['fmr']:g} with "
-            f"95% confidence ({promise['false_matches']:,} false matches in {promise['non_mated']:,}), "
+            f"Promise granted: at threshold {promise['threshold']:.6g}, FMR is at most {promise['fmr']:g} "
+            f"with 95% confidence ({promise['false_matches']:,} false matches in {promise['non_mated']:,}), "
             f"and FNMR was {percent(promise['fnmr'])}."
             if promise["granted"]
             else f"Promise of FMR {promise['fmr']:g} refused. {promise['reason']}"
@@ -80,16 +80,23 @@ def _details(findings: Findings, evidence: Evidence) -> list[str]:
         else "Scores are not fitted, so the figures use them all."
     )
     details.append(
-        f"{counts['mated']:,} mated and {counts['non_mated']:,} non-mated comparisons{among}. {protocol}"
+        f"{counts['mated']:,} mated, {counts['non_mated']:,} non-mated comparisons{among}. {protocol}"
     )
+    if "gallery" in findings and evidence.is_split:
+        apparent = percent(findings["rules"][findings["recommended"]]["apparent"])
+        details.append(
+            f"Among all {findings['gallery']['all']:,} identities, fitted on them too, rank 1 is {apparent}."
+        )
     if "gain" in findings:
         low, high = (100 * end for end in findings["gain_interval"])
         criteria = "rank 1 and " * ("gallery" in findings) + "the operating points"
         details.append(
-            f"The best rule gains {100 * findings['gain']:.1f} points on the best matcher ({low:.1f} to {high:.1f})"
+            f"Fusion gains {100 * findings['gain']:.1f} points on the best matcher ({low:.1f} to {high:.1f})"
             + ("." if RULES[findings["recommended"]].needs_gallery else f", averaged over {criteria}.")
         )
-    if others := [rule for rule in findings["tied"] if rule != findings["recommended"]]:
+    if findings["fuse"] and (
+        others := [rule for rule in findings["tied"] if rule != findings["recommended"]]
+    ):
         details.append(f"The data cannot tell it from {', '.join(others)}.")
     return details
 
@@ -98,8 +105,8 @@ def _warnings(findings: Findings, evidence: Evidence) -> list[str]:
     warnings = []
     if findings["subjects"] is None:
         warnings.append(
-            "The files do not say whose comparisons these are. Trials are split and resampled as if they were "
-            "independent, so intervals are too narrow if a subject has several."
+            "The files do not say whose comparisons these are. Trials are split and resampled as if they "
+            "were independent, so intervals are too narrow if a subject has several."
         )
     if not evidence.splits and len(findings["members"]) > 1:
         warnings.append("The subjects are too few to split, so only rules that fit nothing were tried.")
@@ -109,13 +116,13 @@ def _warnings(findings: Findings, evidence: Evidence) -> list[str]:
         )
     for group in findings.get("diversity", {}).get("duplicates", []):
         warnings.append(f"{listing(group)} make the same decisions on every comparison that was checked.")
-    for name, member in findings["members"].items():
-        point = member["operating_points"].get("eer", {})
-        if failed := point.get("failed_mated", 0) + point.get("failed_non_mated", 0):
-            warnings.append(
-                f"{name} has no score for {failed:,} comparisons ({point['failed_mated']:,} mated). "
-                "Its FMR and FNMR leave these failures out; FAR, FRR and accuracy count them."
-            )
+    points = {name: member["operating_points"]["eer"] for name, member in findings["members"].items()}
+    failures = {name: point["failed_mated"] + point["failed_non_mated"] for name, point in points.items()}
+    if failed := [f"{name} {count:,}" for name, count in failures.items() if count]:
+        warnings.append(
+            f"Comparisons without a score: {', '.join(failed[:10])}{', ...' * (len(failed) > 10)}. "
+            "FMR and FNMR leave these failures out; FAR, FRR and accuracy count them."
+        )
     return warnings
 
 
@@ -157,8 +164,8 @@ def _rules(findings: Findings) -> Section:
     note = "Apparent figures come from fitting and scoring on all the data."
     if "gallery" in findings:
         note += (
-            f" Their gallery has all {findings['gallery']['all']:,} identities, and rank 1 falls as a gallery "
-            "grows. Rules that rank a gallery have no threshold, and so no error rates."
+            f" Their gallery has all {findings['gallery']['all']:,} identities, and rank 1 falls as a "
+            "gallery grows. Rules that rank a gallery have no threshold, and so no error rates."
         )
     return Section("Rules", [*blocks, note], headline=True)
 
@@ -206,10 +213,12 @@ def _thresholds(findings: Findings) -> Section | None:
         )
         columns = ["Set in training for", "FMR in test", "FNMR in test", "FNMR at that FMR exactly", "95%"]
         blocks.append(Table(columns, carried))
-    for rate, count in list(findings["non_mated_scores_needed"].items())[:1]:
+    if findings.get("promise", {}).get("granted") and findings["protocol"] == "cv":
         blocks.append(
-            f"Held-out FNMR at FMR {rate} and below is not reported: it needs {count:,} non-mated scores in a test."
+            "The saved fuser is the promise's: fitted on half the subjects, with its own threshold."
         )
+    for rate, count in list(findings["non_mated_scores_needed"].items())[:1]:
+        blocks.append(f"FNMR at FMR {rate} is not reported: each test would need {count:,} non-mated scores.")
     return Section(f"Thresholds of {findings['recommended']}", blocks, headline=True)
 
 
@@ -253,7 +262,7 @@ def _means(lines: dict[str, list[Figures]], curve: str) -> dict[str, Array]:
     return {
         name: np.mean([getattr(figures, curve) for figures in splits], axis=0)
         for name, splits in lines.items()
-        if getattr(splits[0], curve) is not None
+        if len(getattr(splits[0], curve))
     }
 
 

@@ -44,35 +44,51 @@ class Scored:
         return cast(Verification, self.verification)
 
 
+class _Rows:
+    """An array that grows in place."""
+
+    def __init__(self, room: int, dtype: type) -> None:
+        self._room: Array = np.empty(room, dtype)
+        self.values = self._room[:0]
+
+    def add(self, source: Array, places: Array) -> None:
+        start = len(self.values)
+        self.values = self._room[: start + len(places)]
+        source.take(places, out=self.values[start:], mode="clip")
+
+
 def score(panel: Panel, scorers: list[Scorer], *, with_searches: bool = True) -> list[Scored]:
     stride = -(-panel.n_non_mated // MOST_NON_MATED)
     with_searches &= panel.has_gallery
-    owners: list[tuple[Array, ...]] = []
+    # Room that is never written takes no memory.
+    sizes = panel.n_mated, min(panel.n_non_mated, 2 * MOST_NON_MATED + len(panel.rows) * panel.has_gallery)
+    owners = _Rows(sizes[0], np.int16), _Rows(sizes[1], np.int16), _Rows(sizes[1], np.int16)
     probes: list[tuple[Array, ...]] = []
-    compared: list[list[tuple[Array, ...]]] = [[] for _ in scorers]
+    compared = [[_Rows(size, np.float64) for size in sizes * scorer.verifies] for scorer in scorers]
     searched: list[list[tuple[Array, ...]]] = [[] for _ in scorers]
     for batch in panel.batches():
-        mated, non_mated = batch.places(1, mated=True), batch.places(stride)
+        places = batch.places(1, mated=True), batch.places(stride) if any(compared) else np.empty(0, int)
         left, right = (
             units.ravel() for units in np.broadcast_arrays(batch.probe_units, batch.reference_units)
         )
-        owners.append((left[mated], left[non_mated], right[non_mated]))
+        for rows, units, chosen in zip(owners, (left, left, right), (*places, places[1]), strict=True):
+            rows.add(units, chosen)
         if with_searches:
-            enrolled = batch.mated.any(1)
+            enrolled = np.asarray(batch.mated.any(1))
             truth = np.where(enrolled, np.searchsorted(panel.starts, batch.mated.argmax(1), "right") - 1, -1)
             probes.append((batch.probe_units[:, 0], enrolled))
         for scorer, comparisons, searches in zip(scorers, compared, searched, strict=True):
             fused = _fuse(scorer, batch)
-            if scorer.verifies:
-                comparisons.append((fused.ravel()[mated], fused.ravel()[non_mated]))
+            for rows, chosen in zip(comparisons, places, strict=False):
+                rows.add(fused, chosen)
             if with_searches:
                 shared = len(panel.starts) < fused.shape[1]  # A subject counts once, by its best reference.
                 searches.append(search(np.fmax.reduceat(fused, panel.starts, 1) if shared else fused, truth))
-    mated, left, right = _join(owners)
+    mated, left, right = (rows.values for rows in owners)
     whose, who = Owners(mated, left, right, panel.subjects.n_units), _join(probes)
     return [
         Scored(
-            Verification(*_join(comparisons), owners=whose) if comparisons else None,
+            Verification(whose, *(rows.values for rows in comparisons)) if comparisons else None,
             Searches(*who, *_join(searches)) if searches else None,
         )
         for comparisons, searches in zip(compared, searched, strict=True)
@@ -87,6 +103,4 @@ def _fuse(scorer: Scorer, batch: Batch) -> Array:
 
 
 def _join(parts: list[tuple[Array, ...]]) -> list[Array]:
-    joined = [np.concatenate(column) for column in zip(*parts, strict=True)]
-    parts.clear()
-    return joined
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]

@@ -1,6 +1,6 @@
 """The Dask tasks of an evaluation. Each reads the store, and returns figures."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ from polyfuse.core.matchers.fusion import ScoreFusion
 from polyfuse.core.matchers.intervals import subject_weights
 from polyfuse.core.matchers.rules import RULES
 from polyfuse.core.matchers.single import select_members
-from polyfuse.flows.matchers.figures import Figures, Settings, figures_of
+from polyfuse.flows.matchers.figures import Figures, Settings, accuracy_of, figures_of
 from polyfuse.flows.matchers.panel import Panel, Subjects
 from polyfuse.flows.matchers.scoring import Scorer, score
 from polyfuse.storage.store import Store
@@ -24,14 +24,6 @@ class Plan:
     store: Store
     keep: int | None
     seed: int
-
-
-@dataclass(frozen=True)
-class Fitted:
-    fusion: ScoreFusion
-    threshold: float  # Where the two errors were equal in training.
-    calibration: Array
-    figures: Figures
 
 
 @dataclass(frozen=True)
@@ -56,22 +48,27 @@ def try_split(plan: Plan, training: Array, rules: list[str]) -> dict[str, tuple[
     del trained
     weights = subject_weights(subjects.n_units, plan.seed)
     return {
-        fusion.rule: (figures_of(scored, subjects.n_units, weights, settings.get(fusion.rule)), fusion.needed)
+        fusion.rule: (figures_of(scored, weights, settings.get(fusion.rule)), fusion.needed)
         for fusion, scored in zip(fusions, score(test, list(map(_scorer, fusions))), strict=True)
     }
 
 
-def fit_all(plan: Plan, rules: list[str]) -> dict[str, Fitted]:
-    """Fit on every subject. The figures are apparent ones, unless the rule fits nothing."""
+def try_whole(plan: Plan, rules: list[str]) -> dict[str, Figures]:
+    """Fit and test on every subject. The accuracy is an apparent one, unless the rule fits nothing."""
     panel = Panel(plan.store, Subjects.of(plan.store))
-    fusions, fitted = _fit(plan, panel, rules), {}
-    scorers = [replace(_scorer(fusion), verifies=True) for fusion in fusions]
-    for fusion, scored in zip(fusions, score(panel, scorers), strict=True):
-        settings = Settings.of(scored.compared)
-        scored = replace(scored, verification=None) if RULES[fusion.rule].needs_gallery else scored
-        figures = figures_of(scored, panel.subjects.n_units, None)
-        fitted[fusion.rule] = Fitted(fusion, settings.equal_error.threshold, settings.calibration, figures)
-    return fitted
+    scorers = [Scorer(fusion.fuse, slice(None), not panel.has_gallery) for fusion in _fit(plan, panel, rules)]
+    return {
+        rule: accuracy_of(scored, panel.subjects.n_units)
+        for rule, scored in zip(rules, score(panel, scorers), strict=True)
+    }
+
+
+def fit_fuser(plan: Plan, rule: str) -> tuple[ScoreFusion, Settings]:
+    panel = Panel(plan.store, Subjects.of(plan.store))
+    fusion = _fit(plan, panel, [rule])[0]
+    return fusion, Settings.of(
+        score(panel, [Scorer(fusion.fuse, slice(None))], with_searches=False)[0].compared
+    )
 
 
 def measure_members(plan: Plan, members: list[int]) -> dict[int, Figures]:
@@ -79,7 +76,7 @@ def measure_members(plan: Plan, members: list[int]) -> dict[int, Figures]:
     scorers = [Scorer(partial(np.take, indices=at, axis=1), slice(at, at + 1)) for at in members]
     weights = subject_weights(panel.subjects.n_units, plan.seed)
     return {
-        member: figures_of(scored, panel.subjects.n_units, weights)
+        member: figures_of(scored, weights)
         for member, scored in zip(members, score(panel, scorers), strict=True)
     }
 

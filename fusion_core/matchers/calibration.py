@@ -44,7 +44,10 @@ def fit_logistic(mated: Array, non_mated: Array, prior: float = 0.5) -> tuple[Ar
 
 def calibrate(mated: Array, non_mated: Array) -> Array:
     """Return the slope and the offset that turn one score into a log likelihood ratio. NaN is left out."""
-    weights, offset = fit_logistic(*(scores[None, np.isfinite(scores)] for scores in (mated, non_mated)))
+    mated, non_mated = (scores[np.isfinite(scores)][None] for scores in (mated, non_mated))
+    if not (mated.size and non_mated.size):
+        return np.zeros(2)
+    weights, offset = fit_logistic(mated, non_mated)
     return np.array([weights[0], offset]) if weights[0] > 0 else np.zeros(2)
 
 

@@ -71,7 +71,7 @@ class Det:
         self._grid = np.unique(np.concatenate([_quantiles(scores) for scores in self._scores]))
         # [mated or not, window]: the scores below each window, and last of all the scores in total.
         self._below = np.stack([_count_below(scores, self._grid) for scores in self._scores])
-        self.n_mated, self.n_non_mated = self._below[:, -1].tolist()
+        self.n_mated, self.n_non_mated = map(int, self._below[:, -1])
         if not (self.n_mated and self.n_non_mated):
             raise InputError(
                 f"Error rates need mated and non-mated scores; there are {self.n_mated} "
@@ -83,14 +83,15 @@ class Det:
 
     @property
     def eer(self) -> float:
-        """Where the line between the two points either side of FMR = FNMR crosses it."""
-        before, after = self._crossing
-        share = (before.fmr - before.fnmr) / (before.fmr - before.fnmr + after.fnmr - after.fmr)
-        return before.fmr + share * (after.fmr - before.fmr)
+        """The mean of FMR and FNMR where they are closest."""
+        return (self.at_eer().fmr + self.at_eer().fnmr) / 2
 
     def at_eer(self) -> OperatingPoint:
-        """Return the real operating point at which FMR and FNMR are closest."""
-        return min(reversed(self._crossing), key=lambda point: abs(point.fmr - point.fnmr))
+        """Return the point at which FMR and FNMR are closest; the stricter of two that are equally so."""
+        return min(
+            reversed(self._crossing),
+            key=lambda at: abs(at.false_matches * at.mated - at.false_non_matches * at.non_mated),
+        )
 
     def at_fmr(self, fmr: float) -> OperatingPoint:
         """Return the point with the fewest false non-matches among those whose FMR is at most `fmr`."""
@@ -109,13 +110,13 @@ class Det:
 
     def at(self, threshold: float) -> OperatingPoint:
         mated, non_mated = (np.count_nonzero(scores < self._sign * threshold) for scores in self._scores)
-        return self._point(self._sign * threshold, mated, non_mated)
+        return self._point(self._sign * threshold, int(mated), int(non_mated))
 
     def supports(self, fmr: float) -> bool:
         return self.n_non_mated >= scores_needed(fmr)
 
     @cached_property
-    def _crossing(self) -> tuple[OperatingPoint, OperatingPoint]:
+    def _crossing(self) -> tuple[OperatingPoint, ...]:
         return self._either_side(self.n_non_mated, self.n_mated, self.n_mated * self.n_non_mated)
 
     def _either_side(self, per_mated: int, per_non_mated: int, goal: int) -> tuple[OperatingPoint, ...]:

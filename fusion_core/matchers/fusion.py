@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.matchers.method import Examples
-from polyfuse.core.matchers.rules import RULES, rule_named
+from polyfuse.core.matchers.rules import BEST_MEMBER, RULES, rule_named
 from polyfuse.core.reduction import State
 
 
@@ -51,6 +51,10 @@ class ScoreFusion:
     def needed(self) -> Array:
         """The members whose scores make a difference."""
         return self.members[RULES[self.rule].method.needs(self.state)]
+
+    def sign(self, polarity: Array) -> int:
+        """Return -1 if the fused score is one matcher's distance, negated. Users get it back as it was."""
+        return int(polarity[self.needed[0]]) if self.rule == BEST_MEMBER else 1
 
     def fuse(self, scores: ArrayLike) -> Array:
         """Fuse scores[comparison, member], or scores[probe, member, identity]. NaN is no answer."""

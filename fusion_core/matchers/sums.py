@@ -29,8 +29,8 @@ class _Sum(Method):
         variance = (weights * spread) ** 2
         # A matcher whose non-mated scores never vary still counts as present.
         variance += (weights != 0) * (1e-6 * variance.max() or 1)
-        offset = np.array([offset + weights @ centre])
-        return {**state, "weights": weights, "centre": centre, "variance": variance, "offset": offset}
+        shift = np.array([offset + weights @ centre])
+        return {**state, "weights": weights, "centre": centre, "variance": variance, "offset": shift}
 
     def fuse(self, state: State, scores: Array) -> Array:
         curved = np.ascontiguousarray(self.curve(state, scores))
@@ -67,7 +67,7 @@ class TanhSum(_Sum):
 
     def fit_curve(self, examples: Examples) -> State:
         mean, spread = moments(examples.mated)
-        spread = np.maximum(spread, moments(examples.non_mated)[1] / 10)  # Mated scores may all be equal.
+        spread = np.maximum(spread, np.ptp(_extremes(examples), axis=0) / 100)  # They may all be equal.
         return {"mean": mean, "scale": 0.01 * _inverse(spread)}
 
     def curve(self, state: State, scores: Array) -> Array:
@@ -89,8 +89,9 @@ class LikelihoodRatio(Logistic):
     def fit_curve(self, examples: Examples) -> State:
         # Knots lie evenly in z / sqrt(|z| + 1), so long tails do not starve the middle of them.
         mean, spread = moments(examples.non_mated)
-        scale = _inverse(np.maximum(spread, moments(examples.mated)[1] / 100))
-        low, high = (_compress((extreme - mean) * scale) for extreme in _extremes(examples))
+        extremes = _extremes(examples)
+        scale = _inverse(np.maximum(spread, np.ptp(extremes, axis=0) / 1000))
+        low, high = (_compress((extreme - mean) * scale) for extreme in extremes)
         axes = np.stack([mean, scale, low, (_KNOTS - 1) * _inverse(high - low)], axis=1)
         ramps = np.tile(np.arange(_KNOTS, dtype=np.float64), (len(axes), 1))
         mated, non_mated = (

@@ -40,9 +40,9 @@ class Owners:
 
 @dataclass(frozen=True)
 class Verification:
+    owners: Owners
     mated: Array
     non_mated: Array
-    owners: Owners
 
     @cached_property
     def det(self) -> Det:

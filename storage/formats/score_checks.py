@@ -66,11 +66,11 @@ def clean(sheet: Sheet, reading: Reading, notes: list[str]) -> float:
     return np.nan
 
 
-def check_polarity(member: str, polarity: int, mated: Array, non_mated: Array, notes: list[str]) -> None:
-    """Refuse a matcher whose mated scores are clearly the worse ones. NaN is left out."""
+def check_polarity(member: str, polarity: int, mated: Array, non_mated: Array) -> bool:
+    """Refuse a matcher whose mated scores are clearly the worse ones. Return whether it looks like chance."""
     mated, non_mated = (np.sort(polarity * part[~np.isnan(part)]) for part in (mated, non_mated))
     if not (len(mated) and len(non_mated)):
-        return
+        return False
     beaten = np.searchsorted(non_mated, mated) + np.searchsorted(non_mated, mated, "right")
     area = beaten.mean() / (2 * len(non_mated))
     error = np.sqrt((len(mated) + len(non_mated) + 1) / (12 * len(mated) * len(non_mated)))
@@ -84,8 +84,7 @@ def check_polarity(member: str, polarity: int, mated: Array, non_mated: Array, n
             f"The polarity of {member!r} is reversed: its mated scores are {found} than its non-mated ones "
             f"in {1 - area:.0%} of pairs. {remedy}."
         )
-    if area < 0.5 + 2 * error < 0.8:
-        notes.append(f"{member} does no better than chance. Do its ids mean the same as the truth's?")
+    return bool(area < 0.5 + 2 * error < 0.8)
 
 
 def _is_negative_code(scores: Array, code: float) -> bool:
@@ -100,4 +99,4 @@ def _fills_searches(scores: Array, code: float) -> bool:
     found = scores == code
     count = np.count_nonzero(found)
     whole = (np.count_nonzero(found.all(axis)) * scores.shape[axis] for axis in range(2))
-    return min(scores.shape) >= 5 and count < scores.size / 2 and count in whole
+    return bool(min(scores.shape) >= 5 and count < scores.size / 2 and count in whole)

@@ -102,7 +102,10 @@ def _half(name: str) -> tuple[str, bool | None]:
 
 def _lay_out(table: Table, reading: Reading, name: str, mated: bool | None) -> Layout:
     roles, width = _roles(table, reading), len(table.names)
-    data_on_top = table.is_text and not roles and table.names[0] != "" and any(map(is_number, table.names))
+    named = any(
+        word(table.names[at]) not in IS_MATED and not is_number(table.names[at]) for at in roles.values()
+    )
+    data_on_top = table.is_text and not named and table.names[0] != "" and any(map(is_number, table.names))
     if not table.has_header or (data_on_top and (width <= 5 or mated is not None) and not _counts_up(table)):
         return _by_position(_without_header(table, reading), name, mated, reading)
     if width == 2 and not any(_holds_numbers(table, at) for at in range(2) if at not in roles.values()):
@@ -163,11 +166,15 @@ def _by_position(table: Table, name: str, mated: bool | None, reading: Reading) 
         return replace(layout, scores=[int(labels[0])], roles={"label": labels.index(True)})
     if width == 2 and not any(_holds_numbers(table, at) for at in range(2)):
         return lay_out_truth(table, reading)
-    if width == 4 and labels[3] and _holds_fractions(table, 2):
-        return replace(layout, scores=[2], roles={**_WITHOUT_HEADER[3], "label": 3})
+    roles = _roles(table, reading)
+    # Four columns are bob's, unless one labels the pairs: last as in Kaldi, or first as in VoxCeleb.
+    last = width == 4 and labels[3] and (_holds_fractions(table, 2) or not _holds_numbers(table, 3))
+    label = roles.get("label", 3 if last else 0)
+    if width == 4 and labels[label] and (label or "label" in roles or not _holds_numbers(table, 1)):
+        probe, reference, score = (at for at in range(4) if at != label)
+        return replace(layout, scores=[score], roles={"probe": probe, "reference": reference, "label": label})
     if width in _WITHOUT_HEADER and not any(_holds_fractions(table, at) for at in range(width - 1)):
         return replace(layout, roles=_WITHOUT_HEADER[width])
-    roles = _roles(table, reading)
     return _matrix(table, name, roles, [at for at in range(width) if at not in roles.values()], reading)
 
 

@@ -1,7 +1,9 @@
 """Reads score files into one sheet a matcher, with every id replaced by a code that all files share."""
 
+import math
 import tempfile
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from polyfuse.storage.formats.labels import Vocabulary, recode
 from polyfuse.storage.formats.score_layouts import IS_MATED, Layout, word
 from polyfuse.storage.reading import Reading
 
+NONE = np.empty(0, np.int8)
+_COLUMNS = ("scores", "probes", "references", "mated")
 _SPILL_BYTES = 2**27
 
 
@@ -22,9 +26,9 @@ class Sheet:
     member: str
     source: str
     scores: Array
-    probes: Array | None
-    references: Array | None
-    mated: Array | None = None  # 1, 0 or MISSING for each trial.
+    probes: Array  # Each of these three is empty if the file does not have it.
+    references: Array
+    mated: Array  # 1, 0 or MISSING for each trial.
     repeats: bool = False  # The ids are subjects, so a pair may come more than once.
     listed: bool = False  # These are the candidate lists of searches, however few of all pairs they hold.
 
@@ -32,9 +36,13 @@ class Sheet:
     def is_matrix(self) -> bool:
         return self.scores.ndim == 2
 
+    @property
+    def has_pairs(self) -> bool:
+        return bool(len(self.probes) and len(self.references))
+
     def take(self, trials: Array) -> "Sheet":
-        columns = {name: getattr(self, name) for name in ("scores", "probes", "references", "mated")}
-        return replace(self, **{name: part[trials] for name, part in columns.items() if part is not None})
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        return replace(self, **{name: part[trials] for name, part in columns.items() if len(part)})
 
 
 @dataclass
@@ -91,7 +99,7 @@ def read_trials(layout: Layout, names: Names) -> list[Sheet]:
         if f"{side}_subject" in codes:
             owners.append((codes[side], codes[f"{side}_subject"]))
 
-    mated = None if layout.mated is None else np.full(len(scores), layout.mated, np.int8)
+    mated = NONE if layout.mated is None else np.full(len(scores), layout.mated, np.int8)
     if "label" in codes:
         if strange := [name for name in labels.names if word(name) not in IS_MATED]:
             if "probe" not in codes or "reference" not in codes:
@@ -105,7 +113,14 @@ def read_trials(layout: Layout, names: Names) -> list[Sheet]:
         else:
             mated = recode(codes["label"], np.array([IS_MATED[word(name)] for name in labels.names], np.int8))
     whole = Sheet(
-        *(layout.name, str(layout.table), scores, codes.get("probe"), codes.get("reference"), mated),
+        *(
+            layout.name,
+            str(layout.table),
+            scores,
+            codes.get("probe", NONE),
+            codes.get("reference", NONE),
+            mated,
+        ),
         repeats=repeats,
         listed="rank" in layout.roles,
     )
@@ -160,27 +175,29 @@ def _matrix(layout: Layout, reading: Reading, names: Names) -> Sheet:
             )
     if "probe_subject" in codes:
         (names.reference_subjects if turned else names.probe_subjects).append((rows, codes["probe_subject"]))
-    return Sheet(layout.name, str(table), *((scores.T, columns, rows) if turned else (scores, rows, columns)))
+    if turned:
+        scores, rows, columns = scores.T, columns, rows
+    return Sheet(layout.name, str(table), scores, rows, columns, NONE)
 
 
 def _stack(first: Sheet, second: Sheet) -> Sheet:
-    def both(name: str) -> Array | None:
-        parts = getattr(first, name), getattr(second, name)
-        return None if parts[0] is None or parts[1] is None else np.concatenate(parts)
+    pairs = {name: (getattr(first, name), getattr(second, name)) for name in _COLUMNS}
+    joined: dict[str, Any] = {
+        name: np.concatenate(two) if all(map(len, two)) else NONE for name, two in pairs.items()
+    }
+    return replace(first, **joined)
 
-    scores = np.concatenate([first.scores, second.scores])
-    return replace(
-        first, scores=scores, probes=both("probes"), references=both("references"), mated=both("mated")
-    )
+
+def blank(shape: tuple[int, ...], dtype: type) -> Array:
+    """Return an array to fill. A large one lives in a temporary file, so many matchers fit."""
+    if math.prod(shape) * np.dtype(dtype).itemsize <= _SPILL_BYTES:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
 def _concatenate(blocks: list[Array], dtype: type) -> Array:
-    """Join blocks, and let go of them. A large result lives in a temporary file, so many files fit."""
-    shape = (sum(map(len, blocks)), *blocks[0].shape[1:])
-    whole: Array = np.empty(shape, dtype)
-    if whole.nbytes > _SPILL_BYTES:
-        with tempfile.TemporaryFile() as file:
-            whole = np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+    whole = blank((sum(map(len, blocks)), *blocks[0].shape[1:]), dtype)
     np.concatenate(blocks, out=whole)
     blocks.clear()
     return whole

@@ -61,8 +61,7 @@ def find_subjects(
     if not n_probes or not (n_references or names.probe_subjects):
         return None
     namesakes = _places(names.probe, names.reference)
-    paired = [sheet for sheet in sheets if sheet.probes is not None and sheet.references is not None]
-    labelled = [(s.probes, s.references, s.mated) for s in paired if s.mated is not None]
+    labelled = [(one.probes, one.references, one.mated) for one in sheets if one.has_pairs and len(one.mated)]
     mates = mates + [(probes[mated == 1], references[mated == 1]) for probes, references, mated in labelled]
     stated = bool(mates or names.probe_subjects or names.reference_subjects)
     if not stated and ((namesakes < 0).all() or (names.by_position and n_probes != n_references)):

@@ -13,7 +13,7 @@
 `truth` is MISSING where it is unknown.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from polyfuse.storage.arrays import chunk_shape
 from polyfuse.storage.formats.labels import typed_names
 from polyfuse.storage.formats.score_checks import check_polarity, clean, polarities
 from polyfuse.storage.formats.score_layouts import Layout, lay_out, lay_out_truth
-from polyfuse.storage.formats.score_sheets import Names, Sheet, read_sheets, read_trials
+from polyfuse.storage.formats.score_sheets import NONE, Names, Sheet, blank, read_sheets, read_trials
 from polyfuse.storage.formats.score_subjects import Subjects, add_truth, find_subjects
 from polyfuse.storage.formats.tables import list_files, open_table, without_truth
 from polyfuse.storage.reading import Reading
@@ -56,9 +56,12 @@ def ingest_scores(paths: Sequence[str | Path], reading: Reading, writer: StoreWr
         _write_searches(sheets, names, subjects, survey, writer, notes)
     else:
         _write_trials(sheets, keys, names, subjects, survey, writer, notes)
-    for member, sheet in enumerate(sheets):
-        check_polarity(sheet.member, polarity[member], *survey.examples(member), notes)
-    writer.put("member", np.array([sheet.member for sheet in sheets], "T"), ["member"])
+    members = [sheet.member for sheet in sheets]
+    if guessing := [
+        name for at, name in enumerate(members) if check_polarity(name, polarity[at], *survey.examples(at))
+    ]:
+        notes.append(f"No better than chance: {listing(guessing)}. Do the ids mean the same as the truth's?")
+    writer.put("member", np.array(members, "T"), ["member"])
     writer.put("polarity", polarity, ["member"])
     writer.put("failure_code", codes, ["member"])
     habits = {"probes": reading.probes, "failure_code": reading.failure_code}  # `apply` reads likewise.
@@ -75,13 +78,13 @@ class _Survey:
             (len(subjects.names) if subjects else 0, 2, len(codes[:_ORDER_MEMBERS])), -np.inf
         )
 
-    def add(self, scores: Array, mated: Array, non_mated: Array, subjects: Array | None, total: int) -> None:
+    def add(self, scores: Array, mated: Array, non_mated: Array, subjects: Array, total: int) -> None:
         """Take scores[row, member, column], and which of [row, column] are of each kind."""
         for kind, chosen in enumerate((mated, non_mated)):
             places = np.flatnonzero(chosen)[:: total // _SAMPLE | 1 if kind else 1]
             rows, columns = np.divmod(places, chosen.shape[1])
             self._examples[kind].append(scores[rows, :, columns])
-            for member in range(self._best.shape[2] if subjects is not None else 0):
+            for member in range(self._best.shape[2] if len(subjects) else 0):
                 oriented = np.where(chosen, scores[:, member] * self._polarity[member], np.nan)
                 np.fmax.at(self._best[:, kind, member], np.maximum(subjects, 0), np.fmax.reduce(oriented, 1))
 
@@ -113,17 +116,17 @@ def _layouts(paths: Sequence[str | Path], reading: Reading) -> tuple[list[Layout
     return [layout for layout in found if layout.scores], truths + [one for one in found if not one.scores]
 
 
-def _pairs(sheet: Sheet, names: Names) -> Array | None:
-    """Return a number for each trial's pair of ids, or None if trials are known only by their position."""
-    if sheet.probes is None:
-        return None
+def _pairs(sheet: Sheet, names: Names) -> Array:
+    """Return a number for each trial's pair of ids, or nothing if trials are known only by their position."""
+    if not len(sheet.probes):
+        return NONE
     pairs = sheet.probes.astype(np.int64) * max(len(names.reference.names), 1)
-    pairs += 0 if sheet.references is None else sheet.references
+    pairs += sheet.references if sheet.has_pairs else 0
     ordered = np.sort(pairs)
     twice = ordered[1:][ordered[1:] == ordered[:-1]]
     if len(twice) and not sheet.repeats:
         raise InputError(f"{sheet.source} has more than one score for {_named(np.unique(twice), names)}.")
-    return None if len(twice) else pairs
+    return NONE if len(twice) else pairs
 
 
 def _named(pairs: Array, names: Names) -> str:
@@ -135,9 +138,9 @@ def _named(pairs: Array, names: Names) -> str:
 def _are_searches(sheets: list[Sheet], keys: list[Sheet], names: Names, subjects: Subjects | None) -> bool:
     obstacle = None
     for sheet in (sheet for sheet in sheets + keys if not sheet.is_matrix):
-        if sheet.probes is None or sheet.references is None or _pairs(sheet, names) is None:
+        if not len(_pairs(sheet, names)) or not sheet.has_pairs:
             obstacle = f"{sheet.source} does not tell its comparisons apart by probe and reference"
-        elif subjects and sheet.mated is not None:
+        elif subjects and len(sheet.mated):
             same = subjects.of_probe[sheet.probes] == subjects.of_reference[sheet.references]
             if (same & (sheet.mated == 0)).any() or (sheet.mated == MISSING).any():
                 obstacle = f"the labels in {sheet.source} do not give each probe one subject"
@@ -154,7 +157,8 @@ def _as_matrix(sheet: Sheet, names: Names) -> Sheet:
         return sheet
     shape = len(names.probe.names), len(names.reference.names)
     limits.SAMPLES.check(shape[0] * shape[1], f"As a matrix of probes and references, {sheet.source}")
-    scores = np.full(shape, np.nan)
+    scores = blank(shape, np.float64)
+    scores.fill(np.nan)
     scores[sheet.probes, sheet.references] = sheet.scores
     rows, columns = (np.flatnonzero(np.bincount(codes)) for codes in (sheet.probes, sheet.references))
     scores = scores if (len(rows), len(columns)) == shape else scores[np.ix_(rows, columns)]
@@ -162,19 +166,24 @@ def _as_matrix(sheet: Sheet, names: Names) -> Sheet:
 
 
 def _places(
-    sheets: list[Sheet], codes: list[Array], size: int, what: str, notes: list[str], name
+    sheets: list[Sheet],
+    codes: list[Array],
+    size: int,
+    what: str,
+    notes: list[str],
+    name: Callable[[Array], str],
 ) -> list[Array]:
     """Return where each sheet has each of `size` things, or -1, and name those that a sheet lacks."""
     places = [np.full(size, -1) for _ in sheets]
     for place, own in zip(places, codes, strict=True):
         place[own] = np.arange(len(own))
-    holders = sum(place >= 0 for place in places)
+    holders = np.bincount(np.concatenate(codes), minlength=size)
     for sheet, place, own in zip(sheets, places, codes, strict=True):
         if len(lacking := np.flatnonzero(place < 0)):
             if (holders[own] == 1).all():
                 raise InputError(
-                    f"{sheet.source} shares no {what} with the other files: it has {name(own)}, and they have "
-                    f"{name(lacking)}. Each file is one matcher's scores for the same comparisons."
+                    f"{sheet.source} shares no {what} with the other files: it has {name(own)}, and they "
+                    f"have {name(lacking)}. Each file is one matcher, on the same comparisons."
                 )
             notes.append(f"{sheet.member} has no scores for {len(lacking):,} {what}: {name(lacking)}.")
     return places
@@ -234,9 +243,7 @@ def _write_searches(
         notes.append("Comparisons of a sample with itself are left out.")
     if len(strangers := np.flatnonzero(truth == REJECTED)):
         who = listing(probes[probe] for probe in strangers)
-        notes.append(
-            f"{len(strangers):,} probes have no mate in the gallery, and count as not enrolled: {who}."
-        )
+        notes.append(f"{len(strangers):,} probes have no mate in the gallery, so are not enrolled: {who}.")
 
 
 def _write_trials(
@@ -251,18 +258,18 @@ def _write_trials(
     probes, references, places = _join_trials(sheets + keys, names, notes)
     truth = np.full(len(places[0]), MISSING, np.int8)
     for sheet, place in zip(sheets + keys, places, strict=True):
-        if sheet.mated is not None:
+        if len(sheet.mated):
             labels = np.append(sheet.mated, np.int8(MISSING))[place]
             if (clash := (labels != truth) & (labels != MISSING) & (truth != MISSING)).any():
                 raise InputError(
                     f"{sheet.source} and an earlier file disagree on whether {clash.sum():,} comparisons are "
-                    f"mated, first in row {place[clash.argmax()] + 1:,}. Files without ids need the same order."
+                    f"mated, first in row {place[clash.argmax()] + 1:,}. Without ids, the order must agree."
                 )
             np.maximum(truth, labels, out=truth)
-    left = right = None
-    if subjects and probes is not None:
+    left = right = NONE
+    if subjects and len(probes):
         left = right = subjects.of_probe[probes]
-        if references is not None:
+        if len(references):
             right = subjects.of_reference[references]
             if (truth == MISSING).all():
                 truth[:] = np.where(left == MISSING, MISSING, left == right)
@@ -276,29 +283,25 @@ def _write_trials(
             1,
         )
         kinds = truth[block, None]
-        survey.add(
-            scores[..., None], kinds == 1, kinds == 0, left if left is None else left[block], len(truth)
-        )
+        survey.add(scores[..., None], kinds == 1, kinds == 0, left[block], len(truth))
         writer.append("scores", scores, ["sample", "member"])
     writer.put("class", np.array(["non-mated", "mated"], "T"), ["class"])
     if (truth != MISSING).any():
         writer.put("truth", truth, ["sample"])
-    if subjects and left is not None and right is not None:
+    if subjects and len(left):
         survey.write_subjects(writer, subjects.names, left, right, "sample")
-    if probes is not None and references is None and not sheets[0].repeats:
+    if len(probes) and not len(references) and not sheets[0].repeats:
         writer.put("id", typed_names(names.probe.names)[probes], ["sample"])
     for side, codes, vocabulary in (
         ("probe", probes, names.probe),
         ("reference", references, names.reference),
     ):
-        if codes is not None and references is not None:
+        if len(probes) and len(references):
             writer.put(side, codes.astype(np.int32), ["sample"])
             writer.put(f"{side}_name", typed_names(vocabulary.names), [f"{side}_name"])
 
 
-def _join_trials(
-    sheets: list[Sheet], names: Names, notes: list[str]
-) -> tuple[Array | None, Array | None, list[Array]]:
+def _join_trials(sheets: list[Sheet], names: Names, notes: list[str]) -> tuple[Array, Array, list[Array]]:
     """Return each trial's probe and reference, in the order first seen, and its row in each sheet."""
     first = sheets[0]
     aligned = all(
@@ -311,11 +314,11 @@ def _join_trials(
         return first.probes, first.references, [np.arange(len(first.scores))] * len(sheets)
     pairs = [_pairs(sheet, names) for sheet in sheets]
     for sheet, own in zip(sheets, pairs, strict=True):
-        if own is None or (sheet.references is None) != (first.references is None):
+        if not len(own) or sheet.has_pairs != first.has_pairs:
             sizes = ", ".join(f"{one.member} has {len(one.scores):,}" for one in sheets[:5])
             raise InputError(
-                f"{sheet.source} has no ids that tell its comparisons apart, so every file must list the same "
-                f"comparisons in the same way and order ({sizes})."
+                f"{sheet.source} has no ids that tell its comparisons apart, so every file must list the "
+                f"same comparisons in the same way and order ({sizes})."
             )
     distinct, firsts, inverse = np.unique(np.concatenate(pairs), return_index=True, return_inverse=True)
     order = np.argsort(firsts)
@@ -325,4 +328,4 @@ def _join_trials(
         sheets, codes, len(distinct), "comparisons", notes, lambda at: _named(distinct[at[:6]], names)
     )
     probes, references = np.divmod(distinct, max(len(names.reference.names), 1))
-    return probes, None if first.references is None else references, places
+    return probes, references if first.has_pairs else NONE, places
