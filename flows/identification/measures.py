@@ -10,8 +10,8 @@ from polyfuse.core.codes import Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
 from polyfuse.core.identification.strangers import leads
 from polyfuse.core.matchers.det import Det
-from polyfuse.core.matchers.intervals import count_interval
 from polyfuse.core.matchers.ranks import cmc, open_set_det
+from polyfuse.core.verdict.comparison import rate_interval
 from polyfuse.flows.identification.sources import STRANGER
 
 FPIRS = (0.1, 0.01, 0.001)
@@ -59,7 +59,7 @@ def rule_figures(outcome: Outcome, mates: Array, n_users: int, depth: int) -> di
         users = np.unique(mates[mated], return_inverse=True)[1]
         figures |= {
             "accuracy": (ranks == 1).mean(),
-            "interval": count_interval(np.bincount(users, ranks == 1), np.bincount(users)),
+            "interval": rate_interval(np.bincount(users, ranks == 1), np.bincount(users)),
             "dropped": outcome.dropped[mated].mean(),
             "cmc": cmc(ranks, min(depth, n_users)),
             "fnir_at_fpir": {

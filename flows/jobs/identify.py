@@ -21,7 +21,7 @@ from polyfuse.flows.identification.sources import STRANGER, Source, mates_of, re
 from polyfuse.flows.identification.stages import Entry, enrol, search_all, set_gate
 from polyfuse.flows.identification.sweeps import study_windows
 from polyfuse.flows.images import acquisition
-from polyfuse.flows.jobs.apply import _with_failures
+from polyfuse.flows.jobs.apply import with_failures
 from polyfuse.flows.options import CommaSeparated, Location, Output, Overwrite, Scheduler, Workers
 from polyfuse.flows.session import Session, start
 from polyfuse.flows.stages import stage
@@ -46,7 +46,7 @@ def identify(
         float, Field(ge=0, le=1, description="The least weight that counts: the paper's gamma.")
     ] = 0.5,
     rules: Annotated[
-        list[RuleName] | None,
+        list[RuleName] | None,  # type: ignore[valid-type]
         CommaSeparated,
         Field(description="The rules to run; the first is saved (default: all, if probes have labels)."),
     ] = None,
@@ -93,7 +93,7 @@ def identify(
             candidates=candidates, fpir=fpir, loss=loss,
         )  # fmt: skip
 
-        options, swept = Options(windows, threshold, loss), {}
+        options, swept = Options(windows, threshold, loss), dict[str, Any]()
         if choose_windows or not rules or any_windowed(names):
             options, swept = study_windows(session, enrolment, roster, asked, mates, options, choose_windows)
         entries = enrol(
@@ -191,7 +191,7 @@ def _write(
     decisions = (decision_rows(saved, *part) for part in parts)
     write_decisions(
         f"{products}/decisions.csv",
-        _with_failures(decisions, probes.manifest.get("failures", [])),
+        with_failures(decisions, probes.manifest.get("failures", [])),
         overwrite=True,
     )
     session.run.results.put("id", ids, ["sample"])
@@ -219,9 +219,7 @@ def _warnings(
             f"{len(failed):,} gallery samples failed to enrol ({listing(one['id'] for one in failed)})."
         )
     if not findings["open_set"]["stand_ins"]:
-        warnings.append(
-            'With fewer than three users the gallery cannot say how often "not enrolled" is missed.'
-        )
+        warnings.append("The gallery has too few distinct users to say how often a stranger is named.")
     for name in (name for name in asked if name not in findings["rules"]):
         obstacles = (entry.matcher.obstacle(name) for entry in entries)
         warnings.append(

@@ -21,7 +21,7 @@ class Candidates:
 
     users: Array
     scores: Array
-    work: float = 0.0  # Comparisons of a probe with a template; a partial one counts in proportion.
+    work: float = 0.0  # Comparisons of a probe with a user; a partial one counts in proportion.
 
     @classmethod
     def best(cls, scores: Array, depth: int, users: Array | None = None, work: float = 0.0) -> Self:

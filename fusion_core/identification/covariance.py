@@ -37,8 +37,8 @@ class Covariance:
 
     def damp(self, scaled: Array, ridge: float, exponent: float = 0.5) -> Array:
         """Multiply by (1 + covariance / ridge) ** -exponent. It is symmetric, so windows stay in place."""
-        pull = self.axes * (1 - (1 + self.variances / ridge) ** -exponent)
+        losses = 1 - (1 + self.variances / ridge) ** -exponent
         width = len(self.scales)
         if width <= min(_EXACT_WIDTH, len(scaled)):
-            return np.asarray(scaled @ (np.eye(width) - pull @ self.axes.T))
-        return np.asarray(scaled - scaled @ self.axes @ pull.T)
+            return np.asarray(scaled @ (np.eye(width) - self.axes * losses @ self.axes.T))
+        return np.asarray(scaled - scaled @ self.axes * losses @ self.axes.T)

@@ -48,8 +48,10 @@ class Gallery:
     ) -> None:
         if rule not in RULES:
             raise InputError(f"There is no rule {rule!r}. Choose from: {', '.join(RULES)}.")
-        if windows < 1 or not all(0 <= share <= 1 for share in (threshold, loss, fpir or 0)):
-            raise InputError("windows must be 1 or more, and threshold, loss and fpir between 0 and 1.")
+        if windows < 1 or fpir == 0 or not all(0 <= share <= 1 for share in (threshold, loss, fpir or 0)):
+            raise InputError(
+                "windows must be 1 or more, threshold and loss from 0 to 1, and fpir too but not 0."
+            )
         named, labels = _as_views(templates), np.asarray(labels)
         values = list(named.values())
         if labels.shape != (len(values[0]),) or not len(labels) or (labels != labels).any():

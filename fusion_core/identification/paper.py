@@ -15,8 +15,9 @@ from polyfuse.core.identification.matcher import Matcher, Options, coded_windows
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import State, slices
 
-_TILE = 256  # Users whose references are stored side by side, feature by feature.
-_CHUNK_VALUES = 2**22
+_TILE = 1024  # Users whose references are stored side by side, feature by feature.
+_CHUNK_VALUES, _FEWEST_PROBES = 2**22, 12  # Fewer probes a pass would wait on memory.
+_MOST_VALUES = 2**24
 _MOST_PAIRED = 512  # A user's median comes from all pairs of at most this many templates.
 _UNRELATED_CODES = 0.5
 
@@ -37,7 +38,7 @@ class Comparison:
     def rank_sum(self, threshold: float, importance: Array | None = None) -> Array:
         """Algorithm A (eq. 5). A user on no window's list scores -inf."""
         importance = np.ones(self.windows.shape[1], np.float32) if importance is None else importance
-        return _rank_sum(self.windows, self.medians, self.largest_excess, np.float32(threshold), importance)
+        return _rank_sum(self.windows, self.medians, self.largest_excess, threshold, importance)
 
     def survivors(self, threshold: float) -> Array:
         """Algorithm B (eq. 7). A dropped user scores -inf."""
@@ -115,8 +116,9 @@ class PaperMatcher(Matcher):
     ) -> Iterator[tuple[slice, Comparison]]:
         """Compare a few probes at a time. Each comparison is overwritten by the next."""
         starts, scaled, total = block["starts"], self._scaled(probes), len(self.importance)
-        step = min(max(_CHUNK_VALUES // (total * int(starts[-1])), 4), len(probes[0]))
-        space = np.empty((step, total, len(starts) - 1), np.float32)
+        per_probe = total * (int(starts[-1]) if any(map(is_coded, self.views)) else len(starts))
+        step = max(_CHUNK_VALUES // per_probe, min(_FEWEST_PROBES, _MOST_VALUES // per_probe), 1)
+        space = np.empty((min(step, len(probes[0])), total, len(starts) - 1), np.float32)
         for rows in slices(len(probes[0]), step):
             windows = space[: rows.stop - rows.start]
             squares = np.zeros((len(windows), windows.shape[2]), np.float32)
@@ -277,7 +279,7 @@ def _rank_sum(windows: Array, medians: Array, largest: Array, threshold: float, 
             for user in range(windows.shape[2]):
                 weight = _weight(windows[probe, window, user], medians[window, user], scale)
                 listed = max(sums[probe, user], np.float32(0)) + share * weight
-                sums[probe, user] = listed if weight >= threshold else sums[probe, user]
+                sums[probe, user] = listed if weight >= np.float32(threshold) else sums[probe, user]
     return sums
 
 

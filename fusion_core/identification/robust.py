@@ -8,9 +8,9 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
-from polyfuse.core.identification.enrolment import Rehearsal, Templates, spread, starts_of
+from polyfuse.core.identification.enrolment import Rehearsal, Templates, owners_of, spread, starts_of
 from polyfuse.core.identification.matcher import Matcher, Options, coded_windows, is_coded
-from polyfuse.core.identification.scan import shortlist
+from polyfuse.core.identification.scan import pack, shortlist
 from polyfuse.core.identification.scoring import Layout, Probes, mated_partials, survive, user_distances
 from polyfuse.core.identification.space import Space
 from polyfuse.core.members.family import View
@@ -24,9 +24,9 @@ _WEIGHING_PROBES = 200
 
 @dataclass(frozen=True)
 class CutOffs:
-    """A template is dropped if its distance over the first `windows[i]` windows passes `limits[i]`."""
+    """A template is dropped if its squared distance up to feature `stops[i]` passes `limits[i]`."""
 
-    windows: Array
+    stops: Array
     limits: Array
     bound: float  # On the chance of dropping the true user, if probes vary as enrolled templates do.
     n_mated: int
@@ -83,14 +83,16 @@ class RobustMatcher(Matcher):
         self, block: State, probes: list[Array], rules: Sequence[str], depth: int, survey: Array | None = None
     ) -> dict[str, Candidates]:
         placed, found = self._place(probes), {}
+        coded_share = 1 - placed.values.shape[1] / sum(view.width for view in self.views)
         for rule in rules:
             parts = []
-            lists = (
-                self._survivors(block, placed) if rule == CALIBRATED else self._short(block, placed, depth)
-            )
-            for rows, users, work in lists:
+            # The survivors' Euclidean features have been counted already.
+            uncounted = coded_share if rule == CALIBRATED else 1
+            narrow = self._survivors if rule == CALIBRATED else self._short
+            for rows, users, work in narrow(block, placed, max(_SHORTLIST, 2 * depth)):
                 distances = self._distances(block, placed.take(rows), [view[rows] for view in probes], users)
-                work += np.diff(block["starts"])[users[users != NOBODY]].sum()
+                compared = (block["starts"][users + 1] - block["starts"][users]).sum(where=users != NOBODY)
+                work += compared * uncounted
                 parts.append((rows, Candidates.best(-distances, depth, users.astype(np.int64), float(work))))
             order = np.argsort(np.concatenate([rows for rows, _ in parts]))
             stacked = Candidates.stack([part for _, part in parts])
@@ -137,39 +139,39 @@ class RobustMatcher(Matcher):
         templates = block.get("templates", np.empty((starts[-1], 0), np.float32))
         return user_distances(*placed, templates, starts, *self._layout(), users, extra)
 
-    def _short(self, block: State, placed: Probes, depth: int) -> Iterator[tuple[Array, Array, float]]:
+    def _short(self, block: State, placed: Probes, length: int) -> Iterator[tuple[Array, Array, float]]:
         """Yield probes, the users to compare them with in full, and the work that finding those took."""
         starts, rest = block["starts"], np.arange(len(placed.values))
-        length = max(_SHORTLIST, 2 * depth)
         if not self._coded() and len(starts) - 1 > 2 * length:
-            values, templates, layout = placed.values, block["templates"], self._layout()
-            if len(layout.weights) > 1:
-                widths = np.diff(layout.edges[layout.first_windows])
-                factors = np.repeat(np.sqrt(layout.weights), widths).astype(np.float32)
-                values, templates = values * factors, templates * factors
-            users, trusted = shortlist(values, templates, starts, length)
+            if "tiles" not in block:  # Kept with a block in memory, for its next search.
+                block |= pack(self._weighted(block["templates"]), starts)
+            users, trusted = shortlist(self._weighted(placed.values), block, length)
             yield rest[trusted], users[trusted], 0
             rest = rest[~trusted]
         for part in _chunks(len(rest), starts):
             yield rest[part], _everyone(len(rest[part]), starts), 0
 
-    def _survivors(self, block: State, placed: Probes) -> Iterator[tuple[Array, Array, float]]:
+    def _weighted(self, values: Array) -> Array:
+        edges, first_windows, weights, _ = self._layout()
+        if len(weights) == 1:
+            return values
+        return np.asarray(
+            values * np.repeat(np.sqrt(weights), np.diff(edges[first_windows])).astype(np.float32)
+        )
+
+    def _survivors(self, block: State, placed: Probes, length: int) -> Iterator[tuple[Array, Array, float]]:
         assert self.cut_offs
-        templates, edges, cut_offs = block["templates"], self._layout().edges, self.cut_offs
-        heads = np.ascontiguousarray(templates[:, : edges[1]].T)
-        for part in _chunks(len(placed.values), block["starts"]):
-            rows = np.arange(part.start, part.stop)
-            users, features = survive(
-                *placed.take(rows),
-                templates,
-                heads,
-                block["starts"],
-                edges,
-                cut_offs.windows,
-                cut_offs.limits,
-            )
-            longest = max((users != NOBODY).sum(1).max(), 1)
-            yield rows, users[:, :longest].copy(), features / sum(view.width for view in self.views)
+        stops, limits, owners = self.cut_offs.stops, self.cut_offs.limits, owners_of(block["starts"])
+        templates, values = self._weighted(block["templates"]), self._weighted(placed.values)
+        masks, heads = placed.masks(self._layout().edges), np.ascontiguousarray(templates[:, : stops[0]].T)
+        for rows in _chunks(len(values), block["starts"]):
+            closeness, features = survive(values[rows], masks[rows], templates, heads, owners, stops, limits)
+            if self._coded():  # A coded view may put any survivor first.
+                users = np.where(closeness > -np.inf, np.arange(closeness.shape[1]), NOBODY)
+            else:
+                users = np.sort(Candidates.best(closeness, length).users)
+            work = features / sum(view.width for view in self.views)
+            yield np.arange(rows.start, rows.stop), users.astype(np.int32), work
 
     def _weigh(self, rehearsal: Rehearsal) -> list[float]:
         """Weigh each view by the square of how many deviations a mate stands out from other users.
@@ -195,19 +197,18 @@ class RobustMatcher(Matcher):
     def _cut_offs(self, rehearsal: Rehearsal, loss: float) -> CutOffs | None:
         """A new mate passes the j-th largest of n with chance j / (n + 1); the checks add up (eq. 3)."""
         n_mated, edges = len(rehearsal.mates), self._layout().edges
-        windows = np.array([count for count in (1, 2, 4, 8) if count < len(edges) - 1], np.int64)
-        if not n_mated or not len(windows):
-            return None
-        block = self.enrol(rehearsal.gallery)
-        probes = self._place(rehearsal.probes)
-        partials = mated_partials(probes, block["templates"], block["starts"], edges, rehearsal.mates)
         affordable = max(int(loss * (n_mated + 1)), 1)  # Few mated templates can pay for few checks.
-        used = [count for count in (2, 4, 1, 8) if count in windows][:affordable]
-        place = min(affordable // len(used), n_mated)
-        limits = np.sort(partials[:, windows - 1], 0)[-place] * 1.0001 + 1e-9  # Rounding must not drop a tie.
-        limits = np.where(np.isin(windows, used), limits, np.inf).astype(np.float32)
-        needed = windows <= max(used)
-        return CutOffs(windows[needed], limits[needed], len(used) * place / (n_mated + 1), n_mated)
+        checks = [count for count in (2, 4, 1, 8) if count < len(edges) - 1][:affordable]
+        if not n_mated or not checks:
+            return None
+        block, probes = self.enrol(rehearsal.gallery), self._place(rehearsal.probes)
+        values, templates = self._weighted(probes.values), self._weighted(block["templates"])
+        partials = mated_partials(values, probes.masks(edges), templates, block["starts"], rehearsal.mates)
+        place = min(affordable // len(checks), n_mated)
+        stops = edges[sorted({1, *checks, len(edges) - 1})]
+        limits = np.sort(partials[:, stops - 1], 0)[-place] * 1.0001 + 1e-9  # Rounding must not drop a tie.
+        limits = np.where(np.isin(stops, edges[checks]), limits, np.inf).astype(np.float32)
+        return CutOffs(stops, limits, len(checks) * place / (n_mated + 1), n_mated)
 
 
 MATCHER = RobustMatcher

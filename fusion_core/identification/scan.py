@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
 from polyfuse.core.identification.enrolment import owners_of, spread
+from polyfuse.core.reduction import State
 
 _PROBES, _TEMPLATES = 4, 64  # The tile whose sums stay in registers.
 _LOWEST = -(2**31)
@@ -23,20 +24,26 @@ _WIDEST = 2**15  # Up to this width no sum can overflow, even at full scale.
 _BYTE, _SHORT, _WORD = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 
 
-def shortlist(probes: Array, templates: Array, starts: Array, length: int) -> tuple[Array, Array]:
+def pack(templates: Array, starts: Array) -> State:
+    """Round templates[template, feature] and lay them out for `shortlist`."""
+    # A few wild templates are clipped, so that they do not cost all others their resolution.
+    reach = 1.25 * np.quantile(np.abs(templates[spread(len(templates), 512)]).max(1), 0.98)
+    levels = 127 * min(1.0, (_WIDEST / templates.shape[1]) ** 0.5)
+    rounding = np.array([levels / reach if reach else 1, levels], np.float32)
+    tiles, offsets = _pack(templates, *rounding)
+    return {"tiles": tiles, "offsets": offsets, "owners": owners_of(starts), "rounding": rounding}
+
+
+def shortlist(probes: Array, packed: State, length: int) -> tuple[Array, Array]:
     """Return users[probe, length] with the nearest templates, in rising order, and which lists to trust.
 
     A list is not trusted if rounding may have hidden the difference between its first user and its last.
     """
-    # A few wild templates are clipped, so that they do not cost all others their resolution.
-    reach = 1.25 * np.quantile(np.abs(templates[spread(len(templates), 512)]).max(1), 0.98)
-    levels = 127 * min(1.0, (_WIDEST / templates.shape[1]) ** 0.5)
-    gain = np.float32(levels / reach if reach else 1)
-    tiles, offsets = _pack(templates, gain, np.float32(levels))
+    tiles, (gain, levels) = packed["tiles"], packed["rounding"]
     rounded = np.zeros((-(-len(probes) // _PROBES) * _PROBES, 4 * tiles.shape[1]), np.float32)
     rounded[: len(probes), : probes.shape[1]] = np.rint(np.clip(probes * gain, -levels, levels))
     unsigned = (rounded + 128).astype(np.uint8).view(np.int32)
-    users, closeness = _scan(unsigned, tiles, offsets, owners_of(starts), length)
+    users, closeness = _scan(unsigned, tiles, packed["offsets"], packed["owners"], length)
     squares = np.square(rounded).sum(1, dtype=np.float64)[:, None] - 2.0 * closeness[:, [0, -1]]
     first, last = np.sqrt(np.maximum(squares[: len(probes)], 0)).T
     return np.sort(users[: len(probes)], 1), last - first > _RESOLUTION
@@ -52,7 +59,7 @@ def _pack(templates: Array, gain: float, levels: float) -> tuple[Array, Array]:
     rounded = np.zeros(4 * n_words, np.int8)
     words = rounded.view(np.int32)
     for template in range(n_templates):
-        values, total = templates[template], 0
+        values, total = templates[template], np.int64(0)
         for feature in range(width):
             level = np.int32(np.rint(min(max(values[feature] * gain, -levels), levels)))
             rounded[feature] = level

@@ -8,7 +8,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.compiled import reordering_kernel
 from polyfuse.core.identification.candidates import NOBODY
 
-_TILE = 1024
+_TILE = 512
 
 
 class Probes(NamedTuple):
@@ -17,6 +17,10 @@ class Probes(NamedTuple):
 
     def take(self, rows: Array) -> "Probes":
         return Probes(self.values[rows], self.intact[rows])
+
+    def masks(self, edges: Array) -> Array:
+        """Return [probe, feature]: 1 where intact."""
+        return np.repeat(self.intact.astype(np.float32), np.diff(edges), 1)
 
 
 class Layout(NamedTuple):
@@ -77,60 +81,54 @@ def user_distances(
 
 
 @reordering_kernel
-def survive(
-    probes: Array,
-    intact: Array,
-    templates: Array,
-    heads: Array,
-    starts: Array,
-    edges: Array,
-    checks: Array,
-    limits: Array,
-) -> tuple[Array, int]:
-    """Return users[probe, slot] with a template that passes every check, and the features spent on the rest.
+def _masked_square(probe: Array, mask: Array, template: Array, start: int, stop: int) -> float:
+    total = np.float32(0)
+    for feature in range(np.uint64(start), np.uint64(stop)):
+        total += mask[feature] * (probe[feature] - template[feature]) * (probe[feature] - template[feature])
+    return total  # type: ignore[return-value]
 
-    heads[feature, template] is the first window, which the first check ends with.
+
+@reordering_kernel
+def survive(
+    probes: Array, masks: Array, templates: Array, heads: Array, owners: Array, stops: Array, limits: Array
+) -> tuple[Array, int]:
+    """Return [probe, user]: minus the sum of squares to the nearest surviving template, or -inf for none.
+
+    A template is dropped if its sum up to feature stops[i] passes limits[i]; the last stop is the width.
+    heads[feature, template] runs to the first stop. Also returns how many features were compared.
     """
-    users = np.full((len(probes), len(starts) - 1), NOBODY, np.int32)
-    counts, latest = np.zeros(len(probes), np.int64), np.zeros(len(probes), np.int64)
+    closeness = np.full((len(probes), owners[-1] + 1), -np.inf, np.float32)
     partial, alive, work = np.empty(_TILE, np.float32), np.empty(_TILE, np.uint32), 0
     for first in range(0, len(templates), _TILE):
-        tile = templates[first : first + _TILE]
+        tile, own = templates[first : first + _TILE], owners[first:]
         for probe in range(len(probes)):
-            values = probes[probe]
+            values, mask, found = probes[probe], masks[probe], closeness[probe]
             partial[:] = 0
-            for feature in range(len(heads) if intact[probe, 0] else 0):
-                value, column = values[feature], heads[feature, first:]
+            for feature in range(len(heads)):
+                value, weight, column = values[feature], mask[feature], heads[feature, first:]
                 for row in range(len(tile)):
-                    partial[row] += (value - column[row]) * (value - column[row])
+                    partial[row] += weight * (value - column[row]) * (value - column[row])
             n_alive = 0
             for row in range(len(tile)):
                 alive[n_alive] = row
                 n_alive += partial[row] <= limits[0]
-            work += (len(tile) - n_alive) * edges[1]
-            for check in range(1, len(checks)):
-                before, n_alive = n_alive, 0
+            work += len(tile) * stops[0]
+            for check in range(1, len(stops)):
+                start, stop, before, n_alive = stops[check - 1], stops[check], n_alive, 0
                 for row in alive[:before]:
-                    for window in range(checks[check - 1], checks[check]):
-                        if intact[probe, window]:
-                            partial[row] += _square(values, tile[row], edges[window], edges[window + 1])
+                    partial[row] += _masked_square(values, mask, tile[row], start, stop)
                     alive[n_alive] = row
                     n_alive += partial[row] <= limits[check]
-                work += (before - n_alive) * edges[checks[check]]
+                work += before * (stop - start)
             for row in alive[:n_alive]:
-                while starts[latest[probe] + 1] <= first + row:
-                    latest[probe] += 1
-                if not counts[probe] or users[probe, counts[probe] - 1] != latest[probe]:
-                    users[probe, counts[probe]] = latest[probe]
-                    counts[probe] += 1
-    return users, work
+                found[own[row]] = max(found[own[row]], -partial[row])
+    return closeness, work
 
 
-def mated_partials(probes: Probes, templates: Array, starts: Array, edges: Array, mates: Array) -> Array:
-    """Return [probe, window]: the running sum of squares to the mate's nearest template."""
-    partials = np.empty(probes.intact.shape)
+def mated_partials(probes: Array, masks: Array, templates: Array, starts: Array, mates: Array) -> Array:
+    """Return [probe, feature]: the running sum of squares to the mate's nearest template."""
+    partials = np.empty(probes.shape)
     for probe, mate in enumerate(mates):
-        squares = np.square(templates[starts[mate] : starts[mate + 1]] - probes.values[probe])
-        running = np.cumsum(np.add.reduceat(squares, edges[:-1], 1) * probes.intact[probe], 1)
-        partials[probe] = running[running[:, -1].argmin()]
+        squares = np.square(templates[starts[mate] : starts[mate + 1]] - probes[probe]) * masks[probe]
+        partials[probe] = np.cumsum(squares[squares.sum(1).argmin()], dtype=np.float64)
     return partials

@@ -12,7 +12,7 @@ from polyfuse.core.identification.damage import DamageModel
 from polyfuse.core.identification.enrolment import Rehearsal, Templates, window_edges
 from polyfuse.core.reduction import slices
 
-_CHUNK_VALUES = 2**17  # Stays in the cache through all steps.
+_CHUNK_VALUES, _FEWEST_ROWS = 2**17, 256  # A chunk stays in the cache through all steps.
 _NARROWEST_WINDOW, _MOST_WINDOWS = 4, 48
 _KNEE = 4.0  # Times the usual mated distance.
 
@@ -67,7 +67,8 @@ class Space:
     def enrol(self, templates: Templates, out: Array, merge: bool = False) -> None:
         """Write a view's transformed templates to `out`, or one mean a user if they are to `merge`."""
         values, starts, pull = templates.views[0], templates.starts, self.settings.pull
-        for users in slices(templates.n_users, max(_CHUNK_VALUES * templates.n_users // values.size, 1)):
+        step = max(_CHUNK_VALUES // values.shape[1], _FEWEST_ROWS) * templates.n_users // len(values)
+        for users in slices(templates.n_users, max(step, 1)):
             rows = slice(starts[users.start], starts[users.stop])
             own = Templates([], starts[users.start : users.stop + 1] - rows.start)
             centred = self._centred(values[rows])

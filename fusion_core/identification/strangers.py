@@ -1,5 +1,6 @@
 """When to answer "not enrolled". Enrolled users stand in for strangers, so the gallery alone decides."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,7 +13,8 @@ from polyfuse.core.identification.matcher import Matcher
 from polyfuse.core.identification.rules import RULES
 
 DEPTH = 10  # A lead compares the first candidate with the rest of this many.
-DEFAULT_FPIR = 0.1
+_DEFAULT_FPIR, _STRICT_FPIR = 0.1, 0.01
+_OBVIOUS_LEAD = 0.95  # Mates that are twenty times nearer than others can afford the strict rate.
 _FOLDS, _MOST_STRANGERS = 5, 500
 _FEWEST_OUTSIDERS, _MOST_OUTSIDERS = 200, 400
 _GAP_SHARE = 0.1
@@ -32,7 +34,7 @@ def leads(candidates: Candidates, rule: str) -> Array:
     rest = scores[:, 1:].sum(1) / np.maximum(counted.sum(1), 1)
     size = np.maximum(np.maximum(np.abs(rest), np.abs(scores[:, 0])), abs(unlisted or 0))
     lead = np.clip((scores[:, 0] - rest) / np.where(size > 0, size, 1), 0, 1)
-    return np.where(counted[:, 0], lead, listed[:, 0])
+    return np.asarray(np.where(counted[:, 0], lead, listed[:, 0]))
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,13 @@ class Gate:
     def of(cls, rule: str, strangers: Array, mates: Array, fpir: float | None) -> Self:
         """Let the share `fpir` of strangers through: by default a tenth, or less if mates are far ahead."""
         strangers = np.sort(strangers)
-        passing = int((DEFAULT_FPIR if fpir is None else fpir) * (len(strangers) + 1))
+        mate = np.median(mates) if len(mates) and fpir is None else np.nan
+        share = fpir or (_STRICT_FPIR if mate > _OBVIOUS_LEAD else _DEFAULT_FPIR)
+        passing = int(share * (len(strangers) + 1))
         threshold = strangers[-max(passing, 1)] if 0 < len(strangers) >= passing else -1.0
-        if fpir is None and len(mates):
-            stranger, mate = np.median(strangers) if len(strangers) else 0.0, np.median(mates)
-            # Far ahead as strangers' leads vary, or many times nearer than anyone else.
-            nearer = min(1 - 2 * np.sqrt(1 - mate), 0.5)
-            threshold = max(threshold, stranger + _GAP_SHARE * (mate - stranger), nearer)
+        # Only a little of the way to the mates: real probes differ more than enrolled templates do.
+        stranger = np.median(strangers) if len(strangers) else 0.0
+        threshold = np.fmax(threshold, stranger + _GAP_SHARE * (mate - stranger))
         return cls(rule, min(float(threshold), 1 - 1e-9), strangers)
 
     @property
@@ -73,7 +75,7 @@ class Gate:
 
 
 def _clear(candidates: Candidates) -> Array:
-    return candidates.scores[:, 0] > candidates.scores[:, 1]
+    return np.asarray(candidates.scores[:, 0] > candidates.scores[:, 1])
 
 
 def outsiders(roster: Roster, sampled: Array) -> Array:
@@ -87,12 +89,19 @@ def rehearse(matcher: Matcher, rule: str, sample: Templates, with_strangers: boo
     strangers, mates, rehearsal = [np.empty(0)], np.empty(0), Rehearsal.of(sample)
     if len(rehearsal.mates):
         mates = _leads(matcher, rule, rehearsal.gallery, rehearsal.probes)
-    owners = sample.owners
-    rows = spread(len(owners), _MOST_STRANGERS)
+    owners, rows = sample.owners, _unshared(sample)
+    rows = rows[spread(len(rows), _MOST_STRANGERS)]
     for fold in range(min(_FOLDS, sample.n_users) if with_strangers and sample.n_users > 2 else 0):
         if len(absent := rows[owners[rows] % _FOLDS == fold]):
             strangers.append(_leads(matcher, rule, sample.keep(owners % _FOLDS != fold), sample.rows(absent)))
     return np.concatenate(strangers), mates
+
+
+def _unshared(sample: Templates) -> Array:
+    """Return the templates that no other user has too: somebody who is enrolled twice is no stranger."""
+    keys = [b"".join(part.tobytes() for part in parts) for parts in zip(*sample.views, strict=True)]
+    holders = Counter(key for key, _ in set(zip(keys, sample.owners.tolist(), strict=True)))
+    return np.flatnonzero([holders[key] == 1 for key in keys])
 
 
 def _leads(matcher: Matcher, rule: str, gallery: Templates, probes: list[Array]) -> Array:
