@@ -37,7 +37,7 @@ def match_views(views: Sequence[View], columns: Sequence[list[str]], store: Stor
     given = column_names(store)
     places = match_names([view.name for view in store.views], [view.name for view in views])
     in_order = len(store.views) == len(views) and (places < 0).all()
-    for number in np.flatnonzero(places < 0):
+    for number in np.flatnonzero(places < 0).tolist():
         alike = [known for known, names in enumerate(columns) if _folded(names) == _folded(given[number])]
         places[number] = alike[0] if len(alike) == 1 else number if in_order else -1
     if places.min() < 0 or len(set(places.tolist())) < len(places):

@@ -57,7 +57,8 @@ def describe(store: Store, root: Folder, findings: list[str] | None = None) -> d
     ]
     warnings, failures = list(store.manifest.get("notes", [])), store.manifest.get("failures", [])
     if "truth" not in store:
-        warnings.append("The samples have no truth. To evaluate them, ingest with --label or --truth.")
+        remedy = "give each identity a folder" if "images" in store.manifest else "pass --label or --truth"
+        warnings.append(f"The samples have no truth. To evaluate them, {remedy}.")
     if failures:
         warnings.append(f"Failures to acquire: {len(failures):,}.")
         warnings += [f"{failure['id']}: {failure['reason']}" for failure in failures[:_LISTED_FAILURES]]

@@ -96,18 +96,11 @@ class Delimited(Table):
             raise InputError(f"--encoding {reading.encoding!r} is unknown. Try utf-16 or cp1252.") from None
         self._skip = reading.skip_rows or 0
         lines = self._first_lines()
-        one_number = reading.decimal == "," and all(is_number(line.strip() or "0") for line in lines[1:])
-        self._delimiter = (
-            ";" if one_number and not reading.delimiter else self._delimiter_of(lines, reading.delimiter)
-        )
+        self._delimiter = self._delimiter_of(lines, reading)
+        self._is_tidy = True
         if self._delimiter == " ":
-            tidied = list(map(self._tidy, lines))
-            self._is_tidy, lines = (
-                [line.rstrip("\n") for line in lines] == [line[:-1] for line in tidied],
-                tidied,
-            )
-        else:
-            self._is_tidy = True
+            self._is_tidy = all(self._tidy(line) == line.rstrip("\n") + "\n" for line in lines)
+            lines = list(map(self._tidy, lines))
         with refusing(path, csv.Error):
             self._lay_out(lines, find_title=reading.skip_rows is None)
         commas = self._delimiter != "," or any('"' in line for line in lines[1:])
@@ -139,20 +132,21 @@ class Delimited(Table):
         for line in islice(self._lines(), self._skip, self._skip + 100 * HEAD_ROWS):
             lines.append(line)
             size, filled = size + len(line), filled + bool(line.strip(" \t\n,;|"))
-            if filled > HEAD_ROWS or size > (
-                2**13 if filled > 24 else 2**23
-            ):  # Wide rows tell enough sooner.
+            enough = 2**13 if filled > 24 else 2**23  # Of wide rows, fewer will do.
+            if filled > HEAD_ROWS or size > enough:
                 break
         return lines
 
-    def _delimiter_of(self, lines: list[str], given: str | None) -> str:
-        if given is not None:
+    def _delimiter_of(self, lines: list[str], reading: Reading) -> str:
+        if (given := reading.delimiter) is not None:
             given = _DELIMITER_NAMES.get(given.lower(), given)
             if len(given) != 1 or given in '"\r\n\0':
                 raise InputError("--delimiter takes one character, 'tab' or 'space'.")
             if any(given in line for line in lines):  # Else it was meant for another of the files.
                 return given
         lines = [line for line in lines if line.strip()]
+        if reading.decimal == "," and all(is_number(line.strip()) for line in lines[1:]):
+            return ";"  # One column of numbers.
         lower = lines[max(min(len(lines) // 2, len(lines) - 2), 0) :]  # Below any title.
         marks = [mark for mark in ",;\t|" if any(mark in line for line in lower)]
         if all(_ONLY_DECIMAL_COMMAS.fullmatch(line) for line in lower):  # DuckDB would split 1,5;2,5 at them.
@@ -162,12 +156,13 @@ class Delimited(Table):
                 raise InputError(f"{self}: its columns cannot be told apart. Pass --delimiter.")
             return sniffed
         words = {len(line.split()) for line in lower}
-        return marks[0] if marks else " " if len(words) == 1 and words != {1} else ","
+        spaced = len(words) == 1 and words != {1} and not given and lines[0].strip().lower() != "label"
+        return marks[0] if marks else " " if spaced else ","
 
     def _tidy(self, line: str) -> str:
         if self._delimiter == " ":
             return " ".join(line.split()) + "\n"
-        return line if line.strip(" ") != "\n" and line.strip(" ") else "\n"
+        return line if line.strip(" \n") else "\n"
 
     def _lay_out(self, lines: list[str], *, find_title: bool) -> None:
         """Find the header and the first row of data, and leave out columns with no name and no content."""
@@ -200,6 +195,8 @@ class Delimited(Table):
             )
         self._width = width
         self._places = [at for at in range(width) if names[at] or any(row[at] for row in body)]
+        if self._places and not self.has_header:  # Columns go by position, so only the margins may go.
+            self._places = list(range(self._places[0], self._places[-1] + 1))
         self.names = [names[at] if self.has_header else str(n) for n, at in enumerate(self._places)]
         self.head = body if len(self._places) == width else [[row[at] for at in self._places] for row in body]
 
@@ -212,15 +209,26 @@ class Delimited(Table):
             return True
         if len(row) < width - 1 or (len(cells) == 1 and filled > 2):
             return True
-        return (len(row) != width or len(cells) < filled - 1 or (len(cells) < filled and bool(row[0]))) and (
-            len(below) == width and not any(map(is_number, below)) and "label" in map(str.lower, below)
-        )
+        has_gaps = len(row) != width or len(cells) + (not row[0]) < filled  # An index has no name.
+        return has_gaps and "label" in map(str.lower, below) and not any(map(is_number, below))
 
     def _read(
         self, cells: Sequence[int], numbers: Sequence[int], step: int, keep_empty: bool
     ) -> Iterator[tuple[list[Column], Array]]:
+        for at in numbers:
+            if "_" in self.head[0][at]:  # DuckDB would read 1_2 as twelve.
+                self._parse(column_of(self.first_cells(at)), at, 0)
+        margins = sorted(set(range(self._width)).difference(self._places))
+        places = [self._places[at] for at in (*cells, *numbers)]
         done = 0
-        for batch in self._batches(cells, numbers, step):
+        for batch in self._batches([*margins, *places[: len(cells)]], places[len(cells) :], step):
+            for at, margin in enumerate(margins):
+                if not is_blank(as_text(batch.column(at))).all():
+                    raise InputError(
+                        f"{self}: column {margin} has no name and starts empty, but holds values. "
+                        "Name it in a header."
+                    )
+            batch = batch.select(range(len(margins), batch.num_columns))
             batch = batch if keep_empty else _without_empty_rows(batch)
             rest = batch.select(range(len(cells), batch.num_columns))
             if numbers and pa.types.is_string(rest.column(0).type):
@@ -233,7 +241,10 @@ class Delimited(Table):
             done += len(batch)
 
     def _batches(self, cells: Sequence[int], numbers: Sequence[int], step: int) -> Iterator[Column]:
-        """Read strict CSV at full speed. The rest is tidied first, and its numbers come as text."""
+        """Read strict CSV at full speed. The rest is tidied first, and its numbers come as text.
+
+        From here down, a column's position counts the empty ones too.
+        """
         done = 0
         if self._is_tidy and self._encoding == "utf-8" and "\\" not in self._source.as_posix():
             with suppress(duckdb.Error, OSError):  # The second reading succeeds, or names what is wrong.
@@ -260,9 +271,9 @@ class Delimited(Table):
         zipped: bool = False,
         offset: int = 0,
     ) -> Iterator[Column]:
-        numeric = {self._places[at] for at in numbers}
+        numeric = set(numbers)
         types = ", ".join(f"c{at}: '{'DOUBLE' if at in numeric else 'VARCHAR'}'" for at in range(self._width))
-        chosen = ", ".join(f"c{self._places[at]}" for at in (*cells, *numbers))
+        chosen = ", ".join(f"c{at}" for at in (*cells, *numbers))
         query = f"""
             SELECT {chosen} FROM read_csv(
                 {_file(path)}, {_DIALECT}, auto_detect=false, columns={{{types}}}, skip={self._skip},
@@ -281,7 +292,7 @@ class Delimited(Table):
         for row, cell in enumerate(cells.to_pylist()):
             word = (cell or "").strip().lower()
             try:
-                values[row] = float(_WORDS.get(word) or word.translate(swap))
+                values[row] = float(_WORDS.get(word) or word.translate(swap).replace("_", " "))
             except ValueError:
                 raise InputError(
                     f"{self}: {cell[:40]!r} in column {self.names[column]!r}, row {rows_above + row + 1:,} "

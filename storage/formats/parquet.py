@@ -50,7 +50,16 @@ class Parquet(Table):
                 source, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
             )
             limits.COLUMNS.check(file.metadata.num_columns, self)
-            yield from filter(len, file.iter_batches(step, use_threads=False))
+            indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+            # pandas saves evenly spaced ids as a rule, not as a column.
+            ranges = [index for index in indexes if isinstance(index, dict) and index["name"]]
+            done = 0
+            for batch in filter(len, file.iter_batches(step, use_threads=False)):
+                for index in ranges:
+                    ids = index["start"] + index["step"] * np.arange(done, done + len(batch))
+                    batch = batch.append_column(str(index["name"]), column_of(ids))
+                done += len(batch)
+                yield batch
 
     def _spread(self, batch: Column) -> list[Column]:
         columns = []

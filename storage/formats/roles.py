@@ -12,7 +12,7 @@ from polyfuse.storage.reading import Reading
 _ROW_NUMBERS = re.compile(
     r"(unnamed: ?\d+(\.\d+)?|index|idx|level_0|__index_level_\d+__|row|rowid|no\.|#)?", re.I
 )
-_IDENTIFIER = re.compile(r"(?i:id|id[-_ .].*|.*[-_ .](id|uuid))|.*[a-z]I[dD]")
+_IDENTIFIER = re.compile(r"(?i:id|id[-_ .][a-z]+|.*[-_ .](id|uuid))|.*[a-z]I[dD]")
 _ROLES = ("label", "id", "group")
 _COUNTED_ROWS = 10  # Fewer rows may count up by chance.
 
@@ -56,8 +56,9 @@ def _named_roles(table: Table, reading: Reading, is_truth: bool) -> Roles:
             places[role] = taken[wanted] = found
     used = set(taken.values())
     for role in _ROLES:
-        if places.get(role) is None and (found := table.find(role)) not in used:
-            places[role] = found
+        if places.get(role) is None and (found := table.find(role)) is not None and found not in used:
+            is_class = role == "group" and has_fractions(table, [found])  # A column of scores.
+            places[role] = None if is_class else found
     if reading.id is not None and places.get("id") is None and table.has_header:
         table.column(reading.id)  # Else this file would join by position, unnoticed.
     used.update(places.values())
@@ -102,7 +103,7 @@ def _set_aside_identifiers(table: Table, roles: Roles) -> None:
             roles.notes.append(f"Column {name or at!r} is a row index, and was left out.")
         else:
             roles.notes.append(
-                f"Column {name!r} holds ids, and was left out. If they are subjects, pass --group."
+                f"Column {name!r} was left out as ids. If they are subjects, pass --group; if data, rename it."
             )
 
 

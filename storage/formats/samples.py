@@ -273,7 +273,8 @@ class Samples:
             if self._by_position:
                 self.notes.append(f"{self._by_position.path.name} has no ids, and was joined by position.")
         names, truth = self.truth.used(kept)
-        if self._ids is not None and truth[-1] == MISSING and _SUMMARY.fullmatch(self._ids[-1].as_py()):
+        is_unique = truth[-1] == MISSING or truth[-1] not in truth[:-1]
+        if self._ids is not None and is_unique and _SUMMARY.fullmatch(self._ids[-1].as_py()):
             raise InputError(f"{self._first} ends in a row of totals, with {self.name(-1)}. Remove that row.")
         ordered, places = sorted_names(list(dict.fromkeys([*names, *classes])))
         writer.put("class", ordered, ["class"])

@@ -13,7 +13,8 @@ from polyfuse.core.codes import Array
 
 Column = Any  # A pyarrow array.
 
-ABSENT_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?")  # In lower case.
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!")
+ABSENT_WORDS = {"", "na", "n/a", "<na>", "nan", "null", "none", "?", *_SPREADSHEET_ERRORS}  # In lower case.
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(inf|infinity|nan)", re.I | re.A)
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 

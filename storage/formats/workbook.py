@@ -23,6 +23,7 @@ def read_tables(path: Path, reading: Reading) -> list[Table]:
             wanted = [name for name in workbook.sheet_names if reading.sheet in (None, name)]
             sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in wanted]
             sheets = [sheet for sheet in sheets if sheet.height]
+            sheets = [sheet for sheet in sheets if min(sheet.width, sheet.height) > 1] or sheets  # Not notes.
             if len(sheets) > 1 or not wanted:
                 raise InputError(
                     f"{path} has the sheets {listing(workbook.sheet_names)}. Name one with --sheet."

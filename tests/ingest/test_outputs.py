@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -129,6 +130,28 @@ def test_a_blank_line_in_a_list_of_labels_is_a_missing_output(read):
         "outputs", {"a.csv": "a\n\nb\n\n\n\n", "b.csv": "a\nb\nb\na"}, truth="a\nb\na\nb", header=False
     )
     assert decoded(store, "labels") == [["a", "a"], [None, "b"], ["b", "b"], [None, "a"]]
+
+
+def test_an_empty_column_keeps_its_position(read):
+    assert decoded(read("outputs", "a,,b", header=False), "labels") == [["a", None, "b"]]
+
+
+def test_a_list_of_labels_may_hold_spaces(read):
+    store = read("outputs", "m / big cat / big cat", truth="label / big cat / old dog", delimiter=",")
+    assert decoded(store, "truth") == ["big cat", "old dog"]
+
+
+def test_parquet_of_any_column_type_joins_by_a_range_of_ids(read, tiny_blocks):
+    columns = {
+        "flag": pd.array([True, None, False] * 4),
+        "gaps": [1.0, np.nan, 0.0] * 4,
+        "text": pd.array(["1", None, "0"] * 4, pd.ArrowDtype(pa.large_string())),
+        "silent": [None] * 12,
+    }
+    frame = pd.DataFrame(columns, pd.RangeIndex(10, 34, 2, name="id"))
+    truth = saved(pd.DataFrame({"id": frame.index[::-1], "label": [0, 1, 1] * 4}))
+    store = read("outputs", {"a.parquet": frame.to_parquet}, truth=truth)
+    assert decoded(store, "labels")[:3] == [["False", 0, 0, None], [None] * 4, ["True", 1, 1, None]]
 
 
 def test_samples_that_no_member_has_are_left_out_and_named(read):

@@ -44,7 +44,9 @@ def workbook(text, above=(), sheets=()):
         for row in [*above, header, *([row[0], *(float(c) if c else None for c in row[1:])] for row in rows)]:
             book.active.append(row)
         for name in sheets:
-            book.create_sheet(name).append(["a note"])
+            sheet = book.create_sheet(name)
+            for _ in range(3):
+                sheet.append(name.split())
         book.save(path)
 
     return save
@@ -139,7 +141,8 @@ def test_options_settle_the_rest(read, clean, content, options):
 
 
 def test_a_workbook_with_several_sheets_needs_one_named(read, refused, clean):
-    files = {"table.xlsx": workbook(FEATURES, sheets=["Notes"])}
+    assert read("features", {"table.xlsx": workbook(FEATURES, sheets=["Notes"])}).digest == clean[0]
+    files = {"table.xlsx": workbook(FEATURES, sheets=["Other table"])}
     refused("--sheet", "features", files)
     assert read("features", files, sheet="Sheet").digest == clean[0]
 
@@ -173,6 +176,9 @@ def test_numbers(read, content, options, expected):
         ("label,Label,LABEL,a,id,id / 1,1,1,1,1,2", "several columns named 'id'"),
         (FEATURES.replace("x", "é").encode("cp1252"), "--encoding"),
         (FEATURES.encode("utf-16"), "--encoding"),
+        (FEATURES + "Total,14,3.75,302.5", "totals"),
+        ("a,b / 1_2,3", "'1_2' in column 'a'"),
+        ("a,b,\n" + "1,2,\n" * 200 + "1,2,3", "column 2 has no name"),
         ("", "no rows"),
         ("id,label,a", "no rows"),
     ],
