@@ -13,6 +13,8 @@ _HOMES = {
     "cllr": "matchers.calibration",
     **dict.fromkeys(("cmc", "mate_ranks", "open_set_det", "top_candidates"), "matchers.ranks"),
     **dict.fromkeys(("borda", "highest_rank", "min_max_sum", "reciprocal_rank"), "ranking"),
+    **dict.fromkeys(("BinsFusion", "RuleFusion"), "estimators"),
+    "FusedClassifier": "wrapping",
     "InputError": "errors",
 }
 __all__ = list(_HOMES)

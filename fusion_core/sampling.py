@@ -23,6 +23,11 @@ def _first(priority: Array, limit: int) -> Array:
     return np.flatnonzero(priority <= np.partition(priority, limit - 1)[limit - 1])
 
 
+def first_at_random(rows: Array, limit: int) -> Array:
+    """Return the places of the rows that a sample of `limit` keeps."""
+    return _first(scramble(rows), limit)
+
+
 def sample_rows(values: Array, training: Training, limit: int) -> State:
     """Keep at most `limit` rows, under names that start with `sample_`. Without groups, folds are -1."""
     priority = scramble(training.rows)

@@ -127,11 +127,12 @@ class Scoreboard:
 
     def _interval(self, number: int, kind: str, less: float = 0.0) -> Interval:
         """A split trains on part of the data, which understates the saved fuser. The vote over splits has
-        seen nearly all of it, so the interval reaches up to cover that figure too."""
+        seen nearly all of it, so the interval reaches up towards that figure, by at most half its width."""
         ends = []
         for own in dict.fromkeys((kind, "voted")):
             hits, sizes = self._pools(own, number)
             share = sizes.sum() / self.census.class_sizes.sum()
             units = self.census.n_units * share if self.census.n_units > POOLS else None
             ends.append(rate_interval(hits[number], sizes, n_independent=units, less=less * (own == kind)))
-        return ends[0][0], max(high for _, high in ends)
+        low, high = ends[0]
+        return low, float(np.clip(ends[-1][1], high, high + (high - low) / 2))

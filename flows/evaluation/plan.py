@@ -36,7 +36,7 @@ class Plan:
         passes, largest = _passes(source, candidates, budget, executor)
         # Without enough blocks to share out, a task takes whole splits.
         spread = len(blocks) >= _FEWEST_PARTS
-        decisions = 2 * 3 * len(candidates)  # Bytes per row and split.
+        decisions = 2 * 3 * max(len(candidates), 1)  # Bytes per row and split.
         part_blocks = len(blocks)
         if spread:
             fair = len(blocks) / max(_TASKS_PER_THREAD * executor.threads / 2, _FEWEST_PARTS)

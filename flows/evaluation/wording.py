@@ -44,8 +44,8 @@ def details(found: Findings) -> list[str]:
     if gain["rule"] != "best-member":
         low, high = map(points, gain["interval"])
         said.append(
-            f"Against the best member ({percent(found['rules']['best-member']['accuracy'])}), {gain['rule']} gains "
-            f"{points(gain['estimate'])} points (paired 95% interval {low} to {high})."
+            f"Over the best member, {gain['rule']} gains {points(gain['estimate'])} points "
+            f"(paired 95% interval {low} to {high})."
         )
     if not gain["beats_guessing"]:
         said.append("No rule is clearly better than always naming the commonest class.")

@@ -61,7 +61,7 @@ def apply(
         blocks = import_module(f"polyfuse.flows.{_DECIDERS[saved['kind']]}.apply").decide(
             fuser, store, executor
         )
-        blocks = _with_failures(blocks, store.manifest.get("failures", []))
+        blocks = with_failures(blocks, store.manifest.get("failures", []))
         counts = _write(output, blocks, saved.get("n_kept", 0), overwrite)
     warnings = list(store.manifest.get("notes", []))
     if counts["incomplete"]:
@@ -87,7 +87,7 @@ def _write(output: str, blocks: Iterable[Block], n_kept: int, overwrite: bool) -
     return counts
 
 
-def _with_failures(blocks: Iterable[Block], failures: list[dict[str, Any]]) -> Iterator[Block]:
+def with_failures(blocks: Iterable[Block], failures: list[dict[str, Any]]) -> Iterator[Block]:
     """Add a rejected row, at the end, for each image that gave no features."""
     last: Block = {}
     for last in blocks:

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field
 
 from polyfuse.core.errors import InputError
 from polyfuse.core.matchers.rules import RULES as MATCHER_RULES
+from polyfuse.core.rules.rule import valid_rank_edges
 from polyfuse.core.splits import Resampling
 from polyfuse.flows.evaluation.candidates import RULE_NAMES
 from polyfuse.flows.evaluation.classifiers import evaluate_classifiers
@@ -45,12 +46,6 @@ def _valid_promise(text: str | None) -> str | None:
     return text
 
 
-def _rising(edges: list[int]) -> list[int]:
-    if edges != sorted(set(edges)) or not 1 <= edges[0] <= edges[-1] <= 32:
-        raise ValueError("give rising places from 1 to 32")
-    return edges
-
-
 RuleName = Literal[tuple(dict.fromkeys([*RULE_NAMES, *MATCHER_RULES]))]  # type: ignore[valid-type]
 Rules = Annotated[
     list[RuleName], CommaSeparated, Field(description="Rules to compare (default: all that apply).")
@@ -79,7 +74,6 @@ def evaluate(
     rank_edges: Annotated[
         list[int],
         CommaSeparated,
-        AfterValidator(_rising),
         Field(min_length=1, description="The last place of each interval of the rank-based tables."),
     ] = [1, 2],  # noqa: B006
     seed: Seed = 0,
@@ -89,6 +83,7 @@ def evaluate(
     workers: Workers = None,
 ) -> dict[str, Any]:
     """Compare fusion rules on held-out data, and save the best fuser."""
+    edges = valid_rank_edges(rank_edges)
     promised = _parse_promise(promise) if promise else None
     with start("evaluate", output, overwrite=overwrite, scheduler=scheduler, workers=workers) as session:
         store = session.open(data, reading)
@@ -122,7 +117,7 @@ def evaluate(
                 seed=seed,
             )
         else:
-            source = Source.of(store, members=members, subspace=subspace, seed=seed, rank_edges=rank_edges)
+            source = Source.of(store, members=members, subspace=subspace, seed=seed, rank_edges=edges)
             resampling = Resampling(folds or replicates, bool(folds), stratify, seed)
             target = promised[1] if promised else None
             outcome = evaluate_classifiers(

@@ -27,10 +27,8 @@ class Prototypes(Family):
 
     def count(self, features: Array, training: Training) -> State:
         n_folds, folds = (1, 0) if training.folds is None else (GROUP_FOLDS, training.folds.astype(np.int64))
-        slots, weights = (
-            folds * self.n_classes + training.truth.astype(np.int64),
-            training.weights.astype(float),
-        )
+        truth = training.truth.clip(0).astype(np.int64)  # An unlabelled row has weight 0.
+        slots, weights = folds * self.n_classes + truth, training.weights.astype(float)
         sums = np.zeros((n_folds * self.n_classes, self.view.width))
         low, high = _add_rows(features, slots, weights, sums)
         sizes = np.bincount(slots, weights, len(sums)).reshape(n_folds, -1)

@@ -1,5 +1,6 @@
 """What a fusion rule is: a reduction over training rows whose state then scores the classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, REJECTED, Array
 from polyfuse.core.compiled import kernel
+from polyfuse.core.errors import InputError
 from polyfuse.core.members.family import Training
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, add_states
@@ -14,6 +16,7 @@ from polyfuse.core.reduction import State, add_states
 Need = Literal["labels", "ranks", "scores", "probabilities"]  # Each also provides those before it.
 
 LARGEST_MARGIN = 100.0
+_DEEPEST_RANK = 32
 _LARGEST_MODEL = 2**24  # Parameters of a rule that pairs each member's output with each class.
 
 
@@ -27,6 +30,12 @@ class Setting:
     rank_edges: tuple[int, ...] = (1, 2)
     decay: float | None = None  # Of the smoothed tables. None tunes it.
     partition: tuple[int, int] = (0, 1)  # This table holds one part, of so many, of the cells.
+
+
+def valid_rank_edges(edges: Sequence[int]) -> tuple[int, ...]:
+    if not edges or list(edges) != sorted(set(edges)) or not 1 <= edges[0] <= edges[-1] <= _DEEPEST_RANK:
+        raise InputError(f"Rank edges must be rising places from 1 to {_DEEPEST_RANK}, such as 1,2.")
+    return tuple(edges)
 
 
 class Decisions(NamedTuple):
@@ -69,6 +78,12 @@ class Rule:
 
     def fit(self, outputs: Outputs, training: Training) -> State:
         return self.finish(self.count(outputs, training))
+
+    def guess(self, state: State, outputs: Outputs) -> Array:
+        """Return the first of the best classes, even on a tie; or MISSING with no evidence at all."""
+        guesses = _guess(np.asarray(self.score(state, outputs), np.float64))
+        guesses[outputs.silent] = MISSING
+        return guesses
 
     def decide(self, state: State, outputs: Outputs) -> Decisions:
         decisions = Decisions(*_decide(np.asarray(self.score(state, outputs), np.float64)))
@@ -114,3 +129,15 @@ def _decide(scores: Array) -> tuple[Array, Array, Array]:
         margins[sample] = 0.0 if tied else min(np.log(top / second), LARGEST_MARGIN)
         support[sample] = total
     return labels, margins, support
+
+
+@kernel
+def _guess(scores: Array) -> Array:
+    labels = np.empty(len(scores), np.intp)
+    for sample in range(len(scores)):
+        best, top = MISSING, 0.0
+        for label in range(scores.shape[1]):
+            score = scores[sample, label]
+            best, top = (label, score) if score > top else (best, top)
+        labels[sample] = best
+    return labels

@@ -8,27 +8,29 @@ SAMPLE_ROWS = 20_000
 _SIGMAS = 3.0
 
 
+def above_chance(labels: Array, truth: Array, n_classes: int) -> Array:
+    """Return which members are right clearly more often than they would be with their rows shuffled."""
+    shares = np.bincount(truth, minlength=n_classes + 1).astype(np.float32) / len(truth)
+    by_chance = shares[np.where(labels < 0, -1, np.minimum(labels, np.int32(n_classes)))].sum(
+        0, dtype=np.float64
+    )  # The last share is 0.
+    noise = np.sqrt(by_chance * np.maximum(1 - by_chance / len(truth), 0))
+    return np.asarray((labels == truth[:, None]).sum(0) > by_chance + _SIGMAS * noise)
+
+
 def suspect_members(labels: Array, truth: Array, n_classes: int) -> dict[str, list[int]]:
     """Return the members that are at chance, that have their classes mixed up, and that are too good."""
     found: dict[str, list[int]] = {"at_chance": [], "classes_mixed_up": []}
     errors, answers = np.zeros((2, labels.shape[1]))
-    for member, column in enumerate(labels.T):
-        named = (column >= 0) & (column < n_classes)
-        said, true = column[named].astype(np.intp), truth[named].astype(np.intp)
+    for member, useful in enumerate(above_chance(labels, truth, n_classes)):
+        named = (labels[:, member] >= 0) & (labels[:, member] < n_classes)
+        said, true = labels[named, member].astype(np.intp), truth[named].astype(np.intp)
         errors[member], answers[member] = np.count_nonzero(said != true), len(said)
         if len(said) and said.min() == said.max():
             continue  # A constant member is reported as such.
-        hits = len(said) - errors[member]
-        by_chance = (
-            np.bincount(said, minlength=n_classes)
-            @ np.bincount(true, minlength=n_classes)
-            / max(len(said), 1)
-        )
-        if _gain_from_renaming(said, true, n_classes) > 0.1 * len(said) + _SIGMAS * np.sqrt(
-            len(said)
-        ) and hits < 0.75 * len(said):
+        if _gain_from_renaming(said, true, n_classes) > 0.05 * len(said) + _SIGMAS * np.sqrt(len(said)):
             found["classes_mixed_up"].append(member)
-        elif hits <= by_chance + _SIGMAS * np.sqrt(by_chance * (1 - by_chance / max(len(said), 1))):
+        elif not useful:
             found["at_chance"].append(member)
     return {**found, "scored_on_training_data": _too_good(errors, answers)}
 
@@ -39,7 +41,10 @@ def _gain_from_renaming(said: Array, true: Array, n_classes: int) -> int:
     sources, targets = np.divmod(pairs[np.argsort(counts, kind="stable")], n_classes)
     usual_class, usual_label = np.arange(n_classes), np.arange(n_classes)
     usual_class[sources], usual_label[targets] = targets, sources  # The most frequent pair is written last.
-    renamed = np.where(usual_label[usual_class] == np.arange(n_classes), usual_class, np.arange(n_classes))
+    mutual = usual_label[usual_class] == np.arange(n_classes)
+    renamed = np.where(mutual, usual_class, np.arange(n_classes))
+    if len(np.unique(renamed)) < n_classes - n_classes // 4:  # Merging labels is no renaming.
+        return 0
     return 2 * int(
         np.count_nonzero(renamed[said[1::2]] == true[1::2]) - np.count_nonzero(said[1::2] == true[1::2])
     )

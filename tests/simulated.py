@@ -1,0 +1,44 @@
+"""Members of known quality, and the files that users would bring of them."""
+
+import numpy as np
+import pandas as pd
+
+
+def noisy_labels(rng, n_samples, accuracies, n_classes=4, prior=None):
+    """Return labels[sample, member] with independent errors, and the truth."""
+    truth = rng.choice(n_classes, n_samples, p=prior)
+    wrong = rng.random((n_samples, len(accuracies))) >= accuracies
+    return (truth[:, None] + wrong * rng.integers(1, n_classes, wrong.shape)) % n_classes, truth
+
+
+def noisy_probabilities(rng, n_samples, strengths, n_classes=4):
+    """Return probabilities[sample, member, class], and the truth."""
+    truth = rng.integers(n_classes, size=n_samples)
+    signal = np.eye(n_classes)[truth][:, None] * np.array(strengths)[:, None]
+    odds = np.exp(signal + rng.normal(size=signal.shape))
+    return odds / odds.sum(2, keepdims=True), truth
+
+
+def clusters(rng, n_samples, width=12, n_classes=4, separation=1.0):
+    truth = np.arange(n_samples) % n_classes
+    return separation * rng.normal(size=(n_classes, width))[truth] + rng.normal(
+        size=(n_samples, width)
+    ), truth
+
+
+def write_table(path, values, truth=None, prefix="m", **columns):
+    table = pd.DataFrame(values, columns=[f"{prefix}{number}" for number in range(values.shape[1])])
+    table.assign(**columns, **({} if truth is None else {"label": truth})).to_csv(path, index=False)
+    return path
+
+
+def write_members(folder, probabilities, classes, rng):
+    """Write a file per member, each with its own order of rows and of classes."""
+    folder.mkdir()
+    for member in range(probabilities.shape[1]):
+        table = pd.DataFrame(probabilities[:, member], columns=classes).sample(
+            frac=1, axis=1, random_state=rng
+        )
+        table.insert(0, "id", [f"s{row:05d}" for row in range(len(table))])
+        table.sample(frac=1, random_state=rng).to_csv(folder / f"m{member}.csv", index=False)
+    return folder
