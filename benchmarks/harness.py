@@ -1,8 +1,11 @@
 """Times polyfuse beside its peers, in one run, and prints a Markdown row for each comparison."""
 
+import logging
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
@@ -34,6 +37,32 @@ def process_seconds(command, repeats=3):
         subprocess.run([str(word) for word in command], check=True, capture_output=True)
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+@contextmanager
+def small_workers(n_workers=2):
+    """Yield a client of one-thread worker processes that may use 1 GB each."""
+    from distributed import Client, LocalCluster
+
+    loopback = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
+    secure = {
+        "host": "127.0.0.1",
+        "protocol": "tls://",
+        "security": True,
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    size = {"n_workers": n_workers, "threads_per_worker": 1, "memory_limit": "1GB"}
+    with (
+        LocalCluster(**size, **secure, **loopback, silence_logs=logging.ERROR) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def usage():
+    """Return this process's CPU seconds and peak megabytes."""
+    status = Path("/proc/self/status").read_text()
+    return time.process_time(), int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def row(job, ours, peer, theirs, target):

@@ -21,6 +21,12 @@ from polyfuse.core.verdict.selection import SAMPLE_ROWS, order_members
 _ANY_VALUES: dict[str, Any] = {"dtype": None, "ensure_all_finite": False, "allow_nd": True}
 
 
+def _is_plain(values: Any, n_dimensions: int) -> bool:
+    """Whole numbers need none of scikit-learn's checks, which take longer than a small prediction."""
+    whole = type(values) is np.ndarray and values.dtype.kind in "iu"
+    return bool(whole and values.ndim == n_dimensions and values.size)
+
+
 class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Fuses members' outputs with any rule of `polyfuse evaluate`.
 
@@ -72,12 +78,13 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("Fusion requires y to be passed, but the target y is None.")
         if self.decay is not None and not 0 <= self.decay < np.inf:
             raise InputError(f"decay is {self.decay}, and must be a number from 0 upwards, or None.")
-        y = column_or_1d(y, warn=True)
+        y = y if _is_plain(y, 1) else column_or_1d(y, warn=True)
         scored = X.ndim > 2 or self.flat_scores
         coded = encode(np.empty((len(X), 0)) if scored else X, y, reject_label=self.reject_label)
         if coded.truth.min() < 0:
             raise InputError("y has missing labels (NaN or None). Leave those samples out.")
-        check_classification_targets(np.repeat(coded.classes, 3))
+        if not _is_plain(y, 1):
+            check_classification_targets(np.repeat(coded.classes, 3))
         self.classes_, self.other_labels_, self.takes_scores_ = coded.classes, coded.others, scored
         self.class_prior_ = np.bincount(coded.truth) / len(y)
         outputs = self._scores(X, name) if scored else self._labels(coded.labels, name)
@@ -105,7 +112,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         outputs = self._outputs(X)
         if self.reject_label is None:
             decided = self.rule_.guess(self.state_, outputs)
-            return np.append(self.classes_, self.classes_[[self.class_prior_.argmax()] * 2])[decided]
+            return np.append(self.classes_, self.classes_[[self.class_prior_.argmax()] * 2]).take(decided)
         alike = isinstance(self.reject_label, str) == (self.classes_.dtype.kind in "US")
         names = np.append(self.classes_ if alike else self.classes_.astype(object), [self.reject_label] * 2)
         return names[self.rule_.decide(self.state_, outputs).labels]
@@ -118,7 +125,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _checked(self, X: Any, *, reset: bool) -> Array:
         # Left to NumPy, a list that mixes text and NaN would get the label "nan".
         values = as_outputs(X) if isinstance(X, list) and np.ndim(X) == 2 else X
-        checked: Array = check_array(values, **_ANY_VALUES)
+        checked: Array = X if _is_plain(X, 2) else check_array(values, **_ANY_VALUES)
         validate_data(self, X, reset=reset, skip_check_array=True)
         return checked
 

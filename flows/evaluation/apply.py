@@ -37,7 +37,8 @@ def decide(saved: Arrays, store: Store, executor: Executor) -> Iterator[dict[str
     absent = fuser.kept[~reader.present[fuser.kept]]
     if len(absent) and fuser.least_level is not None:
         raise InputError(
-            f"The promise holds only with every kept member, and the data lacks {listing(fuser.members[absent])}. "
+            "The promise holds only with every kept member, and the data lacks "
+            f"{listing(fuser.members[absent])}. "
             "Evaluate again without that member, or without --promise."
         )
     shared = executor.submit(Fuser.load, saved)  # Loaded once a worker, never sent with a task.
@@ -58,7 +59,7 @@ class _Features:
         return cls(source, present, views)
 
     def read(self, fuser: Fuser, rows: slice) -> list[Array | None]:
-        return [view and view.read(self.source.store, rows) for view in self.views]
+        return [view.read(self.source.store, rows) if view else None for view in self.views]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class _Outputs:
         store = source.store
         if not satisfies(source.offers, fuser.rule.needs):
             raise InputError(
-                f"The fuser's rule, '{fuser.rule.name}', needs {fuser.rule.needs}, and the data gives {source.offers}."
+                f"The fuser's rule, '{fuser.rule.name}', needs {fuser.rule.needs}, "
+                f"and the data gives {source.offers}."
             )
         members = match_members(fuser.members, store)
         columns = np.flatnonzero(np.isin(members, fuser.used))

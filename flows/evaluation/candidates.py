@@ -61,7 +61,8 @@ def choose_candidates(
     """Return the candidates, the baseline first, and why each other rule was left out."""
     if unknown := [name for name in named if name not in RULE_NAMES]:
         raise InputError(
-            f"{listing(unknown)} is no rule for classifiers. Choose from {listing(RULE_NAMES, len(RULE_NAMES))}."
+            f"{listing(unknown)} is no rule for classifiers. Choose from "
+            f"{listing(RULE_NAMES, len(RULE_NAMES))}."
         )
     if keep and keep > source.setting.n_members:
         raise InputError(f"--keep is {keep}, but there are only {source.setting.n_members} members.")

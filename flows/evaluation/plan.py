@@ -80,6 +80,7 @@ def _passes(
 def _require(what: str, needed: int, executor: Executor, remedy: str) -> None:
     if needed > executor.task_bytes:
         raise InputError(
-            f"{what} needs {needed / 2**20:,.0f} MiB, and a task may use {executor.task_bytes / 2**20:,.0f} MiB. "
+            f"{what} needs {needed / 2**20:,.0f} MiB, and a task may use "
+            f"{executor.task_bytes / 2**20:,.0f} MiB. "
             f"{remedy}, or give each worker thread more memory."
         )

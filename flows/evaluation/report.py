@@ -26,7 +26,8 @@ _MOST_CLASSES = 200
 _MOST_MEMBERS = 60
 _ACCURACY = Axis("Held-out accuracy", percent=True)
 _RULE_NOTES = (
-    "Accuracy is held out, and counts a rejection as an error. Coverage is the share of samples not rejected. "
+    "Accuracy is held out, and counts a rejection as an error. Coverage is the "
+    "share of samples not rejected. "
     "Apparent accuracy scores the training samples, as the paper's table 4 does; it is never the result."
 )
 
@@ -118,7 +119,8 @@ def _rule_sections(found: Findings) -> list[Section]:
     ]:
         more["On shared splits"] = rate("compared")
         notes.append(
-            f"The costly rules ({', '.join(costly)}) ran on {data['shared_splits']} of the replicates, and all "
+            f"The costly rules ({', '.join(costly)}) ran on "
+            f"{data['shared_splits']} of the replicates, and all "
             "rules were compared on those."
         )
     causes: dict[str, list[str]] = {}
@@ -168,8 +170,10 @@ def _member_sections(found: Findings) -> list[Section]:
             ]
         ]
         note = (
-            "Members are chosen anew inside every split; Picked is the share of splits that chose one. The cost of "
-            "losing a member is the accuracy lost when it goes missing after fitting. Substitutes are the members "
+            "Members are chosen anew inside every split; Picked is the share of "
+            "splits that chose one. The cost of "
+            "losing a member is the accuracy lost when it goes missing after "
+            "fitting. Substitutes are the members "
             "left out that repeat it most, with their redundancy."
         )
         table = Table(["Member", "Kept", "Picked", "Cost of losing it", "Substitutes"], rows)

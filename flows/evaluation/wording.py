@@ -33,7 +33,8 @@ def verdict_sentence(found: Findings) -> str:
         return f"{which} with {rule}, and {expect}."
     if rule != "best-member":
         return f"Do not fuse: no rule that you named clearly beats the best member. With {rule}, {expect}."
-    return f"Do not fuse: use {kept[0] + ' alone' if len(kept) == 1 else 'the best member present'}, and {expect}."
+    which = f"{kept[0]} alone" if len(kept) == 1 else "the best member that answers"
+    return f"Do not fuse: use {which}, and {expect}."
 
 
 def details(found: Findings) -> list[str]:
@@ -102,7 +103,8 @@ def _promise(promise: Findings) -> str:
     target, unit = f"{100 * promise['accuracy']:.10g}%", promise["unit"]
     if promise["granted"]:
         return (
-            f"Promise granted: at least {target} of accepted decisions are right, with {percent(1 - promise['risk'], 0)} "
+            f"Promise granted: at least {target} of accepted decisions are right, with "
+            f"{percent(1 - promise['risk'], 0)} "
             f"confidence. The fuser accepts a confidence of {promise['threshold']:.6g} or more, which was "
             f"{percent(promise['coverage'])} of the {promise['set_aside']:,} {unit} set aside to test it."
         )

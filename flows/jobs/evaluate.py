@@ -48,7 +48,9 @@ def _valid_promise(text: str | None) -> str | None:
 
 RuleName = Literal[tuple(dict.fromkeys([*RULE_NAMES, *MATCHER_RULES]))]  # type: ignore[valid-type]
 Rules = Annotated[
-    list[RuleName], CommaSeparated, Field(description="Rules to compare (default: all that apply).")
+    list[RuleName],  # type: ignore[valid-type]
+    CommaSeparated,
+    Field(description="Rules to compare (default: all that apply)."),
 ]
 Replicates = Annotated[int, Field(ge=1, le=10_000, description="Bootstrap replicates.")]
 

@@ -53,15 +53,17 @@ class Bins(Rule):
         keys = self.keys(outputs)
         part, n_parts = self.setting.partition
         if n_parts > 1:
-            own = tables.key_hashes(keys) * np.uint64(n_parts) >> np.uint64(32) == part
+            own = tables.key_hashes(keys).astype(np.uint64) * np.uint64(n_parts) >> np.uint64(32) == part
             keys, training = keys[own], training.take(own)
         return tables.count_table(keys, training)
 
     def merge(self, left: State, right: State) -> State:
         return tables.merge_tables(left, right)
 
-    def finish(self, state: State) -> State:
-        return tables.index_table(state)
+    def guess(self, state: State, outputs: Outputs) -> Array:
+        if not self.divisible or outputs.labels.min() == MISSING:
+            return super().guess(state, outputs)
+        return tables.leading_classes(state, self.keys(outputs))  # One cell decides, so no scores are needed.
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return tables.look_up(state, self.keys(outputs), self.setting.n_classes)
@@ -105,7 +107,7 @@ class SmoothedBins(Bins):
     def _thin(self, table: State) -> State:
         """Bound the table's memory by dropping cells at random, fuller ones last."""
         if len(table["keys"]) <= self._most_cells:
-            return table
+            return {name: array for name, array in table.items() if name != "slots"}
         priority = tables.key_hashes(table["keys"]) / np.bincount(table["cell"], table["count"])
         return tables.take_cells(
             table, np.flatnonzero(priority < np.partition(priority, self._most_cells)[self._most_cells])

@@ -24,7 +24,7 @@ def index_cells(table: State) -> State:
     n_tiles = -(-n_cells // LANES)
     list_cells = -(-n_tiles // _MOST_LISTS) * LANES
     listed = n_cells > EXACT_CELLS
-    index = take_cells(table, _similar_together(table["keys"], list_cells) if listed else None)
+    index = take_cells(table, _similar_together(table["keys"], list_cells) if listed else np.arange(n_cells))
     keys = index.pop("keys")
     if listed:
         index |= _describe_lists(keys, index, list_cells)
@@ -120,8 +120,8 @@ def _along_main_axes(keys: Array, order: Array, bounds: Array) -> Array:
             for draw in range(_SPLIT_SAMPLE):
                 places[draw] = _project(keys[order[first + draw * size // _SPLIT_SAMPLE]], axis)
         for position in range(first, first + size):
-            place = min(max(_project(keys[order[position]], axis) + 2**28, 0), 2**29 - 1)
-            ranked[position] = (part << 53) + (place << 24) + position
+            along = min(max(_project(keys[order[position]], axis) + 2**28, 0), 2**29 - 1)
+            ranked[position] = (part << 53) + (along << 24) + position
     return ranked
 
 

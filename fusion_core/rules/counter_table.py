@@ -1,7 +1,8 @@
 """The sparse counter table (Vigneron 2007, table 1).
 
 Of the (K + 1)^M cells only the occupied ones exist: keys[cell, column]. Each counter names its cell, class
-and fold. Keys are compared whole, because the paper's cell index (eq. 9) overflows any integer.
+and fold, and cell c owns the counters starts[c]..starts[c + 1].
+Keys are compared whole, because the paper's cell index (eq. 9) overflows any integer.
 """
 
 import numpy as np
@@ -12,14 +13,17 @@ from polyfuse.core.members.family import GROUP_FOLDS, Training
 from polyfuse.core.reduction import State
 
 KEY_STEP = 8  # Keys are padded to a multiple of this, so that they are whole machine words.
-COUNTER_FIELDS = ("cell", "truth", "fold", "count")
+_COUNTER_FIELDS = ("truth", "fold", "count")
 
+_EMPTY = np.uint32(2**32 - 1)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def as_keys(columns: Array, dtype: np.dtype[np.generic]) -> Array:
     keys = np.zeros((len(columns), -(-columns.shape[1] // KEY_STEP) * KEY_STEP), dtype)
-    keys[:, : columns.shape[1]] = columns
+    # Copying each row as one opaque item is several times faster than copying its few columns.
+    row = np.dtype((np.void, columns.shape[1] * dtype.itemsize))
+    keys[:, : columns.shape[1]].view(row)[:] = np.ascontiguousarray(columns, dtype).view(row)
     return keys
 
 
@@ -34,46 +38,40 @@ def distinct_keys(keys: Array) -> tuple[Array, Array]:
 
 
 def count_table(keys: Array, training: Training) -> State:
-    cells, numbers = distinct_keys(keys)
     folds = np.zeros(len(keys), np.int8) if training.folds is None else training.folds
-    return _with_counters(cells, numbers, training.truth, folds, training.weights)
+    return _table(keys, None, training.truth, folds, training.weights)
 
 
 def merge_tables(left: State, right: State) -> State:
-    cells, numbers = distinct_keys(np.concatenate([left["keys"], right["keys"]]))
-    cell = np.concatenate([left["cell"], numbers[len(left["keys"]) :][right["cell"]]])
-    return _with_counters(
-        cells, cell, *(np.concatenate([left[name], right[name]]) for name in COUNTER_FIELDS[1:])
-    )
+    owners = np.concatenate([left["cell"], right["cell"] + len(left["keys"])])
+    keys, *counters = (np.concatenate([left[name], right[name]]) for name in ("keys", *_COUNTER_FIELDS))
+    return _table(keys, owners, *counters)
 
 
-def _with_counters(keys: Array, cell: Array, truth: Array, fold: Array, weights: Array) -> State:
-    address = (cell.astype(np.int64) << 32) + truth.astype(np.int64) * GROUP_FOLDS + fold
-    numbers, firsts, _ = _number_rows(address.view(np.uint64)[:, None])
-    counters = (
-        cell[firsts],
-        truth[firsts].astype(np.int32),
-        fold[firsts],
-        np.bincount(numbers, weights, len(firsts)),
-    )
-    return {"keys": keys, **dict(zip(COUNTER_FIELDS, counters, strict=True))}
+def _table(keys: Array, owners: Array | None, truth: Array, folds: Array, weights: Array) -> State:
+    """Join equal keys, and then equal counters. `owners` is each counter's key; by default, its own row."""
+    numbers, firsts, slots = _number_rows(keys.view(np.uint64))
+    cells = numbers if owners is None else numbers[owners]
+    counters = truth.astype(np.int32), np.asarray(folds, np.int8), np.asarray(weights, np.float64)
+    starts, *joined = _join_counters(*group_positions(cells, len(firsts)), *counters)
+    fields = dict(zip(("cell", *_COUNTER_FIELDS), joined, strict=True))
+    return {"keys": keys.take(firsts, axis=0), "slots": slots, "starts": starts, **fields}
 
 
-def take_cells(table: State, chosen: Array | None = None) -> State:
-    """Return the chosen cells (default: all) in that order. Cell c owns counters starts[c]..starts[c + 1]."""
-    keys, cell = table["keys"], table["cell"]
-    if chosen is not None:
-        renumbered = np.full(len(keys), -1, np.int32)
-        renumbered[chosen] = np.arange(len(chosen))
-        keys, cell = keys.take(chosen, axis=0), renumbered[cell]
-    order, starts = group_positions(cell, len(keys))
-    counters = {name: table[name][order] for name in COUNTER_FIELDS[1:]}
-    return {"keys": keys, "starts": starts, "cell": cell[order], **counters}
+def take_cells(table: State, chosen: Array) -> State:
+    """Return the chosen cells in that order, without the index that `look_up` needs."""
+    renumbered = np.full(len(table["keys"]), -1, np.int32)
+    renumbered[chosen] = np.arange(len(chosen))
+    cell = renumbered[table["cell"]]
+    order, starts = group_positions(cell, len(chosen))
+    counters = {name: table[name][order] for name in _COUNTER_FIELDS}
+    return {"keys": table["keys"].take(chosen, axis=0), "starts": starts, "cell": cell[order], **counters}
 
 
-def index_table(table: State) -> State:
-    """Make a table ready for `look_up`."""
-    return {**take_cells(table), "slots": _number_rows(table["keys"].view(np.uint64))[2]}
+def leading_classes(table: State, keys: Array) -> Array:
+    """Return the first of the most counted classes in each key's own cell, or MISSING if that is empty."""
+    cells = _find(table["keys"].view(np.uint64), table["slots"], keys.view(np.uint64))
+    return _leaders(table["starts"], table["truth"], table["count"]).take(cells)
 
 
 def look_up(table: State, keys: Array, n_classes: int) -> Array:
@@ -112,55 +110,96 @@ def group_positions(groups: Array, n_groups: int) -> tuple[Array, Array]:
 
 
 @kernel
+def _join_counters(
+    order: Array, bounds: Array, truth: Array, folds: Array, weights: Array
+) -> tuple[Array, Array, Array, Array, Array]:
+    starts, cells = np.zeros(len(bounds), np.int64), np.empty(len(order), np.int32)
+    classes, own_folds, counts = np.empty_like(truth), np.empty_like(folds), np.empty_like(weights)
+    latest, found = np.full((truth.max() + 1 if len(truth) else 0, GROUP_FOLDS), -1), 0
+    for cell in range(len(bounds) - 1):
+        for place in range(bounds[cell], bounds[cell + 1]):
+            row = np.uintp(order[np.uintp(place)])
+            kind = np.uintp(truth[row]), np.uintp(folds[row])
+            if latest[kind] < starts[cell]:
+                latest[kind], new = found, np.uintp(found)
+                cells[new], classes[new], own_folds[new], counts[new] = cell, truth[row], folds[row], 0
+                found += 1
+            counts[np.uintp(latest[kind])] += weights[row]
+        starts[cell + 1] = found
+    return starts, cells[:found], classes[:found], own_folds[:found], counts[:found]
+
+
+@kernel
+def _leaders(starts: Array, truth: Array, count: Array) -> Array:
+    """Return each cell's leading class, and then MISSING, which is what cell -1 finds."""
+    leaders, totals = np.empty(len(starts), np.int32), np.zeros(truth.max() + 1)
+    for cell in range(len(starts) - 1):
+        best, top = MISSING, 0.0
+        for counter in range(np.uintp(starts[cell]), np.uintp(starts[cell + 1])):
+            label = truth[counter]
+            total = totals[np.uintp(label)] = totals[np.uintp(label)] + count[counter]
+            best, top = (label, total) if total > top or (total == top and label < best) else (best, top)
+        for counter in range(np.uintp(starts[cell]), np.uintp(starts[cell + 1])):
+            totals[np.uintp(truth[counter])] = 0
+        leaders[cell] = best
+    leaders[-1] = MISSING
+    return leaders
+
+
+@kernel
 def _hashes(words: Array) -> Array:
-    hashes = np.empty(len(words), np.uint64)
-    for row in range(len(words)):
-        mixed = _MULTIPLIER
-        for column in range(words.shape[1]):
-            mixed = (mixed ^ words[row, column]) * _MULTIPLIER
-            mixed ^= mixed >> np.uint64(32)
-        mixed *= _MULTIPLIER
-        hashes[row] = mixed >> np.uint64(32)
-    return hashes
+    hashes = np.full(len(words), _MULTIPLIER)
+    for first in range(0, len(words), 256):
+        mixed, rows = hashes[first : first + 256], words[first : first + 256]
+        for column in range(words.shape[1] + 1):  # One more round than words, to spread the last one too.
+            for row in range(len(mixed)):
+                product = (mixed[row] ^ rows[row, min(column, words.shape[1] - 1)]) * _MULTIPLIER
+                mixed[row] = product ^ (product >> np.uint64(32))
+    return hashes.astype(np.uint32)
 
 
 @kernel
 def _number_rows(words: Array) -> tuple[Array, Array, Array]:
-    """Return each row's number, each number's first row, and the open-addressed index of the numbers."""
+    """Return each row's number, each number's first row, and the open-addressed index of the numbers.
+
+    A slot holds a number in its low bits and the rest of the hash above, which saves most comparisons.
+    """
     size = 16
     while size < 2 * len(words):
         size *= 2
-    slots, last = np.full(size, -1, np.int32), np.uint64(size - 1)
-    numbers, firsts, found = np.empty(len(words), np.int32), np.empty(len(words), np.uint32), 0
+    slots, low = np.full(size, _EMPTY), np.uint32(size - 1)
+    numbers, firsts, found = np.empty(len(words), np.int32), np.empty(len(words), np.uint32), np.uint32(0)
     for row, mixed in enumerate(_hashes(words)):
-        slot = mixed & last
-        while slots[slot] >= 0:
-            other, differences = firsts[np.uintp(slots[slot])], np.uint64(0)
-            for column in range(words.shape[1]):
-                differences |= words[row, column] ^ words[other, column]
-            if not differences:
-                break
-            slot = (slot + np.uint64(1)) & last
+        slot = mixed & low
+        while slots[slot] != _EMPTY:
+            if slots[slot] ^ mixed <= low:
+                other, differences = firsts[slots[slot] & low], np.uint64(0)
+                for column in range(words.shape[1]):
+                    differences |= words[row, column] ^ words[other, column]
+                if not differences:
+                    break
+            slot = (slot + np.uint32(1)) & low
         else:
-            slots[slot], firsts[found] = found, row
-            found += 1
-        numbers[row] = slots[slot]
+            slots[slot], firsts[found] = (mixed & ~low) | found, row
+            found += np.uint32(1)
+        numbers[row] = slots[slot] & low
     return numbers, firsts[:found], slots
 
 
 @kernel
 def _find(cells: Array, slots: Array, words: Array) -> Array:
-    found, last = np.empty(len(words), np.int32), np.uint64(len(slots) - 1)
+    found, low = np.full(len(words), -1, np.int32), np.uint32(len(slots) - 1)
     for row, mixed in enumerate(_hashes(words)):
-        slot = mixed & last
-        while slots[slot] >= 0:
-            cell, differences = np.uintp(slots[slot]), np.uint64(0)
-            for column in range(words.shape[1]):
-                differences |= words[row, column] ^ cells[cell, column]
-            if not differences:
-                break
-            slot = (slot + np.uint64(1)) & last
-        found[row] = slots[slot]
+        slot = mixed & low
+        while slots[slot] != _EMPTY:
+            if slots[slot] ^ mixed <= low:
+                cell, differences = slots[slot] & low, np.uint64(0)
+                for column in range(words.shape[1]):
+                    differences |= words[row, column] ^ cells[cell, column]
+                if not differences:
+                    found[row] = cell
+                    break
+            slot = (slot + np.uint32(1)) & low
     return found
 
 

@@ -20,7 +20,7 @@ def smooth(index: State, keys: Array, n_classes: int, decays: Array, left_out: S
     tiles, width = index["tiles"], keys.shape[1]
     sums = np.zeros((len(keys), n_classes, len(decays)))
     weights = np.exp(-np.minimum(np.arange(width + 1)[:, None] * decays, 600))
-    counters = tuple(index[name] for name in ("starts", "lane", "truth", "count"))
+    counters = index["starts"], index["lane"], index["truth"], index["count"]
     far_counters = index.get("list_truth", np.empty(0, np.int32)), index.get("list_count", np.empty(0))
     # Keys that share a tile read it once: a few if all share all tiles, many if each has its own lists.
     for batch in slices(len(keys), 1024 if "shares" in index else 64):
@@ -119,10 +119,10 @@ def _add_others(
     weights: Array,
     sums: Array,
 ) -> Array:
-    """Sum all counts but those of selves[row] = (distance, class, weight, fold); return the least distances."""
+    """Sum all counts but selves[row] = (distance, class, weight, fold). Return the least distances."""
     nearest = np.empty(len(visits), np.int64)
     counts = np.zeros((len(weights), sums.shape[1]))
-    used = np.empty(counts.size + 1, np.uint32)
+    used = np.empty(counts.size + 1, np.int32)
     for row in range(len(visits)):
         own_distance, own_class, own_weight, own_fold = selves[row]
         flat, n_used = counts.ravel(), np.uintp(0)
@@ -139,10 +139,10 @@ def _add_others(
             counts[own] = counts[own] - own_weight if counts[own] > own_weight * (1 + 1e-9) else 0
         least = len(weights) - 1
         for place in used[:n_used]:
-            least = min(least, np.int64(place // np.uint32(sums.shape[1]))) if flat[place] else least
+            least = min(least, int(place) // sums.shape[1]) if flat[place] else least
         for place in used[:n_used]:
-            steps, label = divmod(place, np.uint32(sums.shape[1]))
-            beyond, amount = np.uintp(max(np.int64(steps) - least, 0)), flat[place]
+            steps, label = divmod(int(place), sums.shape[1])
+            beyond, amount = np.uintp(max(steps - least, 0)), flat[place]
             for decay in range(_N_DECAYS):
                 sums[row, label, decay] += amount * weights[beyond, decay]
             flat[place] = 0

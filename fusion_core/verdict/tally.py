@@ -17,7 +17,7 @@ RATES = ("scored", "right", "accepted", "no_evidence")
 
 
 def tally(decisions: Array, truth: Array, pools: Array, n_classes: int) -> State:
-    """Return by_pool[candidate, pool, rate], by_class[candidate, class, rate], by_split[candidate, split, rate]."""
+    """Return the sums by pool, by class and by split, each as [candidate, key, rate]."""
     counts = np.zeros((len(decisions), len(truth), len(RATES)))
     by_split = np.zeros((*decisions.shape[:2], len(RATES)))
     _count(decisions, truth, counts, by_split)
