@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from polyfuse.core.codes import Array
+from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
-from polyfuse.core.identification.strangers import leads
+from polyfuse.core.identification.strangers import Gate, leads
 from polyfuse.core.matchers.det import Det
 from polyfuse.core.matchers.ranks import cmc, open_set_det
 from polyfuse.core.verdict.comparison import rate_interval
@@ -48,7 +48,30 @@ class Outcome:
         return open_set_det(self.ranks[mated], self.leads[mated], self.leads_unenrolled[strangers])
 
 
-def rule_figures(outcome: Outcome, mates: Array, n_users: int, depth: int) -> dict[str, Any]:
+def probe_counts(mates: Array) -> dict[str, int]:
+    kinds = {"enrolled": mates >= 0, "strangers": mates == STRANGER, "unlabelled": mates == MISSING}
+    return {"count": len(mates), **{kind: int(mask.sum()) for kind, mask in kinds.items()}}
+
+
+def rule_findings(
+    rules: list[str], outcomes: dict[str | None, dict[str, Outcome]], mates: Array, n_users: int, depth: int
+) -> dict[str, Any]:
+    """The first rule is the recommended one. The probes had no say, so its figure needs no correction."""
+    views = {
+        view: {rule: _rule_figures(own[rule], mates, n_users, depth) for rule in rules if rule in own}
+        for view, own in outcomes.items()
+    }
+    together = views.pop(None)
+    findings = {
+        "recommended": rules[0],
+        "protocol": "probes",
+        "estimate": together[rules[0]]["accuracy"],
+        "rules": together,
+    }
+    return findings | ({"views": views} if views else {})
+
+
+def _rule_figures(outcome: Outcome, mates: Array, n_users: int, depth: int) -> dict[str, Any]:
     """Rank-1 and the rest are over the probes whose user is enrolled."""
     mated = mates >= 0
     figures: dict[str, Any] = {"accuracy": None, "interval": None, "coverage": outcome.listed.mean()}
@@ -69,10 +92,13 @@ def rule_figures(outcome: Outcome, mates: Array, n_users: int, depth: int) -> di
     return figures
 
 
-def gate_figures(accepted: Array, outcome: Outcome, mates: Array) -> dict[str, Any]:
-    """Return what the threshold, which never saw the probes, did to them."""
-    mated, strangers = mates >= 0, mates == STRANGER
+def gate_figures(gate: Gate, lists: Candidates, outcome: Outcome, mates: Array) -> dict[str, Any]:
+    """Return the threshold, and what it did to probes that it never saw."""
+    accepted, mated, strangers = gate.accepts(lists), mates >= 0, mates == STRANGER
     return {
+        "threshold": gate.threshold,
+        "stand_ins": len(gate.strangers),
+        "expected_fpir": gate.fpir,
         "named": int(accepted.sum()),
         "fnir": 1 - (accepted & (outcome.ranks == 1))[mated].mean() if mated.any() else None,
         "misnamed": (accepted & (outcome.ranks > 1))[mated].mean() if mated.any() else None,

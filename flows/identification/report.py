@@ -85,15 +85,15 @@ def _rules(findings: Findings) -> Section:
             percent(figures["cmc"][-1]),
             percent(figures["fnir_at_fpir"]["0.1"]),
             percent(figures["coverage"]),
-            RULES[name].summary,
         ]
         for name, figures in rules.items()
     ]
-    columns = ["Rule", "Rank-1", "95% interval", f"In first {last}", "FNIR at FPIR 10%", "Coverage", "Method"]
+    columns = ["Rule", "Rank-1", "95% interval", f"In first {last}", "FNIR at FPIR 10%", "Coverage"]
     note = (
         "The first rule is the saved one; nothing was chosen on the probes. A tie for first place is a miss."
     )
-    return Section("Rules", [Table(columns, rows, highlight=0), note], headline=True)
+    methods = " ".join(f"{name}: {RULES[name].summary}" for name in rules)
+    return Section("Rules", [Table(columns, rows, highlight=0), note, methods], headline=True)
 
 
 def _cmc(findings: Findings) -> Section:
@@ -109,7 +109,8 @@ def _open_set(findings: Findings, curves: dict[str, Det]) -> Section:
         if n_strangers
         else "No probe is a stranger, so each stands in for one, with its own user struck off its list."
     )
-    lines = {name: (curve.fmr, curve.fnmr) for name, curve in curves.items()}
+    # The first point accepts even the probes whose user is not ranked first.
+    lines = {name: (curve.fmr[1:], curve.fnmr[1:]) for name, curve in curves.items()}
     axes = Axis("Strangers named (FPIR)", "log", True), Axis("Enrolled probes missed (FNIR)", percent=True)
     return Section("Open-set search", [Curves(*axes, lines), note])
 

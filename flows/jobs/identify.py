@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.identification.candidates import Candidates
 from polyfuse.core.identification.matcher import Options
@@ -14,10 +14,10 @@ from polyfuse.core.identification.rules import DEFAULT, RULES, any_windowed
 from polyfuse.core.identification.strangers import DEPTH
 from polyfuse.core.reduction import slices
 from polyfuse.flows.identification.apply import candidate_rows, decision_rows
-from polyfuse.flows.identification.measures import gate_figures, rule_figures
+from polyfuse.flows.identification.measures import gate_figures, probe_counts, rule_findings
 from polyfuse.flows.identification.report import build_report
 from polyfuse.flows.identification.saved import SavedGallery
-from polyfuse.flows.identification.sources import STRANGER, Source, mates_of, require_features, roster_of
+from polyfuse.flows.identification.sources import Source, mates_of, require_features, roster_of
 from polyfuse.flows.identification.stages import Entry, enrol, search_all, set_gate
 from polyfuse.flows.identification.sweeps import study_windows
 from polyfuse.flows.images import acquisition
@@ -102,51 +102,30 @@ def identify(
         gate = set_gate(session, enrolment, roster, entries[0], fpir)
         depth = max(min(candidates, len(roster)), DEPTH)
         lists, outcomes = search_all(session, entries, asked, mates, depth + 1)
+        first = outcomes[None][names[0]]
         saved = SavedGallery(entries[0].enrolled, gate, labels, store.views, columns)
-        _write(session, saved, kind, asked.store, lists, candidates, outcomes[None][names[0]].ranks, mates)
+        _write(
+            session, saved, kind, asked.store, lists, candidates, np.where(mates >= 0, first.ranks, np.nan)
+        )
 
-        figures = {
-            view: {name: rule_figures(own[name], mates, len(roster), depth) for name in names if name in own}
-            for view, own in outcomes.items()
-        }
-        together = figures.pop(None)
-        accuracy = together[names[0]]["accuracy"]
-        failures, warnings = acquisition(asked.store, accuracy)
-        findings = {
-            "recommended": names[0],
-            "protocol": "probes",
-            "estimate": accuracy,
-            "fuse": not names[0].startswith("whole-template") or len(store.views) > 1,
+        findings = rule_findings(names, outcomes, mates, len(roster), depth)
+        failures, warnings = acquisition(asked.store, findings["estimate"])
+        findings |= {
+            "fuse": len(store.views) > 1 or not names[0].startswith("whole-template"),
             "kept": [view.name for view in store.views],
-            "rules": together,
-            **({"views": figures} if figures else {}),
             "gallery": {
                 "users": len(roster),
                 "templates": store.n_rows,
                 "failures": store.manifest.get("failures", []),
             },
-            "probes": {
-                "count": len(mates),
-                "enrolled": int((mates >= 0).sum()),
-                "strangers": int((mates == STRANGER).sum()),
-                "unlabelled": int((mates == MISSING).sum()),
-            },
-            "open_set": {
-                "threshold": gate.threshold,
-                "stand_ins": len(gate.strangers),
-                "expected_fpir": gate.fpir,
-                **gate_figures(gate.accepts(lists), outcomes[None][names[0]], mates),
-            },
-            **{
-                key: value
-                for entry in entries
-                if entry.alone is None
-                for key, value in entry.matcher.describe(entry.rules).items()
-            },
+            "probes": probe_counts(mates),
+            "open_set": gate_figures(gate, lists, first, mates),
             **swept,
             **failures,
         }
-        curves = {name: outcomes[None][name].open_set(mates) for name in together if labelled}
+        for entry in entries:
+            findings |= entry.matcher.describe(entry.rules) if entry.alone is None else {}
+        curves = {name: outcomes[None][name].open_set(mates) for name in findings["rules"] if labelled}
         warnings += _warnings(findings, store, asked.store, entries, rules or [])
         return session.publish(findings, build_report(findings, curves, warnings))
 
@@ -175,7 +154,6 @@ def _write(
     lists: Candidates,
     count: int,
     ranks: Array,
-    mates: Array,
 ) -> None:
     saved.save(kind)
     ids, products = probes.ids(), session.run.products
@@ -195,7 +173,7 @@ def _write(
         overwrite=True,
     )
     session.run.results.put("id", ids, ["sample"])
-    session.run.results.put("rank", np.where(mates >= 0, ranks, np.nan), ["sample"])
+    session.run.results.put("rank", ranks, ["sample"])
 
 
 def _warnings(
