@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
+from distributed.utils import silence_logging_cmgr
 from threadpoolctl import threadpool_limits
 
 from polyfuse.core.errors import InputError, RunError
@@ -94,6 +95,7 @@ def _join(scheduler: str | Client, workers: int, stack: ExitStack) -> Executor:
         if client.status != "running":
             raise InputError("The Dask client is closed.")
     else:
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # Health says what went wrong.
         client = _dial(scheduler)
         stack.callback(_hang_up, client)
     health = Health(client)

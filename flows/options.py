@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 
 def _as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    """In a form's text box, Enter adds a line end."""
+    return os.fspath(value).strip("\r\n") if isinstance(value, str | os.PathLike) else value
 
 
 def _as_list(value: Any) -> Any:
