@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from harness import HEADER, POLYFUSE, process_seconds, row, seconds
 
 from polyfuse.flows.jobs.ingest import ingest
+from polyfuse.storage.formats.delimited import _database
 from polyfuse.storage.store import Store
 
 TARGET = 0.67
@@ -105,6 +106,7 @@ def compare(name, kind, suffix, make, folder):
 
 
 if __name__ == "__main__":
+    _database().execute("SET threads = 1")
     print(HEADER)
     for name, case in CASES.items():
         if all(word in name for word in sys.argv[1:]):

@@ -96,6 +96,10 @@ def _append_truth(stores: Pair, writer: StoreWriter) -> tuple[Array, list[Array]
 def _append_features(stores: Pair, writer: StoreWriter) -> Details:
     old, new = stores
     _append_truth(stores, writer)
+    if "pupils" in old and "pupils" in new:
+        writer.put(
+            "pupils", np.concatenate([store.read("pupils") for store in stores]), old.dimensions("pupils")
+        )
     columns = column_names(old)
     for view, match in enumerate(match_views(old.views, columns, new)):
         if match is None:

@@ -37,6 +37,7 @@ class Store:
     | `truth` | sample | any; codes into `class`, MISSING where unlabelled; absent if there are no labels |
     | `group` | sample | any; codes 0..G-1 into `group_name`; absent without groups |
     | `features_<i>`, `feature_<i>` | sample, feature_<i>; the column names | features |
+    | `pupils` | sample, eye, axis | features of irises or faces; x and y in the image |
     | `labels` | sample, member | outputs; codes into `class`, then into `other_label` |
     | `scores` | sample, member, class | outputs, scores; float32, NaN where missing |
     | `member`, `polarity` | member | outputs, scores; polarity is -1 for a distance, else 1 |

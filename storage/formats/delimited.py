@@ -4,6 +4,7 @@ import codecs
 import csv
 import glob
 import gzip
+import os
 import re
 import tempfile
 import zlib
@@ -34,6 +35,7 @@ from polyfuse.storage.formats.text import (
 )
 from polyfuse.storage.reading import Reading
 
+_MOST_THREADS = 4  # Each holds buffers of its own, and more would outrun the writer.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _DIALECT = """header=false, quote='"', escape='"', comment='', hive_partitioning=false"""
 _DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")  # 1,234 proves nothing.
@@ -48,7 +50,9 @@ def read_tables(path: Path, reading: Reading) -> list[Table]:
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config={**offline, "temp_directory": "", "threads": 1})
+    database = duckdb.connect(
+        config={**offline, "temp_directory": "", "threads": min(os.cpu_count() or 1, _MOST_THREADS)}
+    )
     database.execute("SET enable_progress_bar = false")
     return database
 

@@ -17,7 +17,7 @@ from polyfuse.storage.reading import Reading
 
 
 def read_tables(path: Path, reading: Reading) -> list[Table]:
-    return [Parquet(path)]
+    return [Parquet(path, reading.ignore)]
 
 
 def _is_list(column: Column) -> bool:
@@ -25,16 +25,20 @@ def _is_list(column: Column) -> bool:
 
 
 class Parquet(Table):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, ignored: Sequence[str]) -> None:
         self.path, self.has_header = path, True
         self.names, self.head = [], []
         self._first = next(self._batches(HEAD_ROWS), None)
         if self._first is None:
             return
-        self._widths = [len(column[0].as_py() or [0]) if _is_list(column) else 1 for column in self._first]
-        limits.COLUMNS.check(sum(self._widths), self)
-        for name, column, width in zip(self._first.schema.names, self._first, self._widths, strict=True):
-            self.names += [f"{name}_{at}" for at in range(width)] if _is_list(column) else [name.strip()]
+        self._widths = {  # Of the lists that are spread out.
+            name: len(column[0].as_py() or [0])
+            for name, column in zip(self._first.schema.names, self._first, strict=True)
+            if _is_list(column) and name not in ignored
+        }
+        limits.COLUMNS.check(sum(self._widths.values()), self)
+        for name in self._first.schema.names:
+            self.names += [f"{name}_{at}" for at in range(self._widths.get(name, 0))] or [name.strip()]
         self._columns = self._spread(self._first)
         self.head = [list(row) for row in zip(*map(self.first_cells, range(len(self.names))), strict=True)]
 
@@ -63,12 +67,12 @@ class Parquet(Table):
 
     def _spread(self, batch: Column) -> list[Column]:
         columns = []
-        for name, column, width in zip(batch.schema.names, batch, self._widths, strict=True):
-            if not _is_list(column):
+        for name, column in zip(batch.schema.names, batch, strict=True):
+            if (width := self._widths.get(name)) is None:
                 columns.append(column.dictionary_decode() if pa.types.is_dictionary(column.type) else column)
                 continue
             if (values_of(pc.list_value_length(column).cast(pa.int64()), np.int64, null=0) != width).any():
-                raise InputError(f"{self}: the lists in column {name!r} differ in length.")
+                raise InputError(f"{self}: the lists in column {name!r} differ in length. Pass --ignore.")
             flat, starts = column.flatten(), np.arange(len(column)) * width
             columns += [flat.take(column_of(starts + at)) for at in range(width)]
         return columns

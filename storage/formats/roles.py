@@ -103,7 +103,7 @@ def _set_aside_identifiers(table: Table, roles: Roles) -> None:
             roles.notes.append(f"Column {name or at!r} is a row index, and was left out.")
         else:
             roles.notes.append(
-                f"Column {name!r} was left out as ids. If they are subjects, pass --group; if data, rename it."
+                f"Column {name!r} was left out as ids. For subjects, pass --group; for data, rename it."
             )
 
 

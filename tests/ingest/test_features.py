@@ -148,7 +148,7 @@ def test_nothing_is_unpickled(refused):
 
 def test_a_parquet_column_of_lists_is_a_view(read):
     frame = pd.DataFrame({"label": pd.Categorical(["b", "a"]), "embedding": [[1.0, 2.0], [3.0, 4.0]]}, [7, 4])
-    store = read("features", {"a.parquet": frame.to_parquet})
+    store = read("features", {"a.parquet": frame.assign(tags=[["x"], []]).to_parquet}, ignore=["tags"])
     assert (store.read("features_0").tolist(), decoded(store, "truth")) == ([[1, 2], [3, 4]], ["b", "a"])
 
 
