@@ -1,6 +1,6 @@
 """How often intervals cover, and promises of a false match rate fail, where the true rates are known.
 
-A non-mated score is the sum of a trait of each subject, of spread `habit`, and noise: standard normal overall.
+A non-mated score is standard normal: the sum of noise and a trait of each subject, whose spread is `habit`.
 """
 
 import numpy as np
@@ -32,7 +32,7 @@ def trial(rng, owners, habit, fmr, weights):
 
 if __name__ == "__main__":
     print(
-        "| Subjects | FMR | Habit | EER covered | FNMR covered | Plain threshold fails | Granted | Promise fails |"
+        "| Subjects | FMR | Habit | EER covered | FNMR covered | Read-off fails | Granted | Promise fails |"
     )
     print("|---" * 8 + "|")
     for count, fmr in ((60, 1e-2), (250, 1e-3)):

@@ -68,7 +68,7 @@ def _award(scores: Array, points: Array, *, with_best: bool) -> tuple[Array, Arr
     best = np.zeros((n_samples if with_best else 0, n_classes))
     low_bits = (1 << (n_classes - 1).bit_length()) - 1
     for rows in slices(n_samples, max(_BLOCK // max(n_members * n_classes, 1), 1)):
-        block = np.add(scores[rows], 0.0, dtype=np.float64, order="C")  # Adding 0 turns -0.0 into 0.0.
+        block = np.ascontiguousarray(scores[rows], np.float64)
         keys = np.empty(block.shape, np.int64)
         _pack(block.view(np.int64).reshape(-1, n_classes), low_bits, keys.reshape(-1, n_classes))
         keys.sort()
@@ -81,8 +81,8 @@ def _pack(bits: Array, low_bits: int, keys: Array) -> None:
     """Make keys that sort from the highest score to the lowest, then NaN."""
     for row in range(bits.shape[0]):
         for column in range(bits.shape[1]):
-            value = bits[row, column]
-            key = _LAST if value & _LAST > 0x7FF << 52 else ~(value ^ (value >> 63 & _LAST))
+            size = bits[row, column] & _LAST
+            key = _LAST if size > 0x7FF << 52 else size if bits[row, column] < 0 else -size
             keys[row, column] = key & ~low_bits | column
 
 
@@ -91,21 +91,28 @@ def _add_points(keys: Array, scores: Array, low_bits: int, points: Array, total:
     n_samples, n_members, n_classes = keys.shape
     for sample in range(n_samples):
         for member in range(n_members):
+            row, sums, shared = keys[sample, member], total[sample], False
+            for position in range(n_classes - 1):
+                shared |= row[position] ^ row[position + 1] | low_bits == low_bits
+            if not (shared or len(best) or row[-1] | low_bits == _LAST):  # No tie and no NaN.
+                for position in range(n_classes):
+                    sums[np.uint64(row[position] & low_bits)] += points[np.uint64(2 * position)]
+                continue
             first = 0
-            while first < n_classes and keys[sample, member, first] | low_bits != _LAST:
-                key, last = keys[sample, member, first], first
+            while first < n_classes and row[first] | low_bits != _LAST:
+                key, last = row[first], first
                 score, tied = scores[sample, member, key & low_bits], True
-                while last + 1 < n_classes and keys[sample, member, last + 1] ^ key | low_bits == low_bits:
+                while last + 1 < n_classes and row[last + 1] ^ key | low_bits == low_bits:
                     last += 1
-                    tied &= scores[sample, member, keys[sample, member, last] & low_bits] == score
+                    tied &= scores[sample, member, row[last] & low_bits] == score
                 for position in range(first, last + 1):
-                    column, place = keys[sample, member, position] & low_bits, first + last
+                    column, place = row[position] & low_bits, first + last
                     if not tied:  # Scores that differ only in the bits that the key lacks.
                         place, own = 2 * first - 1, scores[sample, member, column]
                         for other in range(first, last + 1):
-                            rival = scores[sample, member, keys[sample, member, other] & low_bits]
+                            rival = scores[sample, member, row[other] & low_bits]
                             place += 2 * (rival > own) + (rival == own)
-                    total[sample, column] += points[place]
+                    sums[column] += points[place]
                     if len(best):
                         best[sample, column] = max(best[sample, column], points[place])
                 first = last + 1

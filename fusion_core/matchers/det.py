@@ -13,7 +13,7 @@ from polyfuse.core.errors import InputError
 
 _SAMPLE = 2**14  # Scores from which the curve's thresholds are picked.
 _SHARES = 1 / (1 + np.exp(-np.linspace(-10, 10, 161)))  # Quantiles, dense in both tails.
-_CELLS = 2**13
+_MOST_CELLS = 2**16
 
 
 @dataclass(frozen=True)
@@ -171,34 +171,43 @@ def _quantiles(scores: Array) -> Array:
 
 
 def _count_below(scores: Array, grid: Array) -> Array:
-    counts = np.zeros(len(grid) + 2, np.int64)
+    counts, n_cells = np.zeros(len(grid) + 2, np.int64), min(len(scores) // 8 + 1, _MOST_CELLS)
     low, high = grid[[0, -1]].tolist() if len(grid) else (0.0, 0.0)
-    _count_windows(scores, grid, low, min(_CELLS / max(high - low, 1e-300), 1e300), counts[1:])
+    _count_windows(scores, grid, low, min(n_cells / max(high - low, 1e-300), 1e300), n_cells, counts[1:])
     return np.cumsum(counts)
 
 
 @kernel
-def _count_windows(scores: Array, grid: Array, low: float, scale: float, counts: Array) -> None:
+def _count_windows(scores: Array, grid: Array, low: float, scale: float, n_cells: int, counts: Array) -> None:
     """Count by equal cells, and search the grid only for a score whose cell holds one of its values."""
-    firsts = np.zeros(_CELLS + 4, np.int32)
-    for value in grid:
-        firsts[_cell(value, low, scale) + 1] += 1
+    cells, firsts = np.empty(max(len(grid), 1024), np.uint32), np.zeros(n_cells + 5, np.uint16)
+    _find_cells(grid, low, scale, n_cells, cells)
+    for cell in cells[: len(grid)]:
+        firsts[cell + 1] += 1
     for cell in range(1, len(firsts)):
         firsts[cell] += firsts[cell - 1]
-    for score in scores:
-        if score == score:
-            cell = _cell(score, low, scale)
-            window, stop = firsts[cell], firsts[cell + 1]
-            while window < stop:
-                middle = (window + stop) >> 1
-                window, stop = (middle + 1, stop) if grid[middle] <= score else (window, middle)
-            counts[window] += 1
+    firsts[-1] += 1  # NaN's cell takes the slow way too.
+    for start in range(0, len(scores), len(cells)):
+        block = scores[start : start + len(cells)]
+        _find_cells(block, low, scale, n_cells, cells)
+        for at in range(len(block)):
+            first, stop = firsts[cells[at]], firsts[cells[at] + np.uint32(1)]
+            if first == stop:
+                counts[first] += 1
+            elif block[at] == block[at]:
+                window, end = np.int64(first), np.int64(stop)
+                while window < end:
+                    middle = (window + end) >> 1
+                    window, end = (middle + 1, end) if grid[middle] <= block[at] else (window, middle)
+                counts[window] += 1
 
 
 @kernel
-def _cell(score: float, low: float, scale: float) -> int:
-    position = (score - low) * scale + 1
-    return int(min(position, _CELLS + 2.0) if position > 0 else 0.0)
+def _find_cells(scores: Array, low: float, scale: float, n_cells: int, cells: Array) -> None:
+    for at in range(len(scores)):
+        position = (scores[at] - low) * scale + 1
+        inside = min(position, n_cells + 2.0) if position > 0 else 0.0
+        cells[at] = np.int32(inside if scores[at] == scores[at] else n_cells + 3.0)
 
 
 @kernel

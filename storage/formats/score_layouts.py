@@ -108,12 +108,12 @@ def _lay_out(table: Table, reading: Reading, name: str, mated: bool | None) -> L
     data_on_top = table.is_text and not named and table.names[0] != "" and any(map(is_number, table.names))
     if not table.has_header or (data_on_top and (width <= 5 or mated is not None) and not _counts_up(table)):
         return _by_position(_without_header(table, reading), name, mated, reading)
-    if width == 2 and not any(_holds_numbers(table, at) for at in range(2) if at not in roles.values()):
-        return lay_out_truth(table, reading)
 
     ignored = {table.lookup(column) for column in reading.ignore}
     free = [at for at in range(width) if at not in {*roles.values(), *ignored}]
     score = [at for at in free if word(table.names[at]) in _SCORE]
+    if width == 2 and not score and not any(_holds_numbers(table, at) for at in free):
+        return lay_out_truth(table, reading)
     labels = {word(cell) for cell in table.first_cells(roles["label"])} if "label" in roles else set()
     labels_pairs = (
         labels and labels <= {*IS_MATED, ""} and not labels & {word(table.names[at]) for at in free}

@@ -161,9 +161,16 @@ def _matrix(layout: Layout, reading: Reading, names: Names) -> Sheet:
         layout, {role: (at, vocabularies[role]) for role, at in layout.roles.items() if role in vocabularies}
     )
     names.by_position |= "probe" not in codes
-    rows = codes["probe"] if "probe" in codes else down.codes(map(str, range(len(scores))))
-    header = [table.names[at] for at in layout.scores]
-    columns = across.codes(header if table.has_header else map(str, range(len(header))))
+    header = table.names_of(layout.scores)
+    # A square matrix with ids on one axis, and no other truth, has the same ids on both.
+    alike = len(scores) == len(header) and not (reading.truth or "probe_subject" in codes)
+    rows = (
+        codes["probe"] if "probe" in codes else down.codes(header if alike else map(str, range(len(scores))))
+    )
+    columns = across.codes(header)
+    for lines, what in ((scores, "row"), (scores.T, "column")):
+        if _ends_in_total(lines):
+            raise InputError(f"{table}: the last {what} is the sum or the mean of the others. Remove it.")
     if (columns == MISSING).any():
         raise InputError(f"{table}: a column of scores has no id above it.")
     for found, vocabulary, what in ((rows, down, "rows"), (columns, across, "columns")):
@@ -178,6 +185,14 @@ def _matrix(layout: Layout, reading: Reading, names: Names) -> Sheet:
     if turned:
         scores, rows, columns = scores.T, columns, rows
     return Sheet(layout.name, str(table), scores, rows, columns, NONE)
+
+
+def _ends_in_total(lines: Array) -> bool:
+    sample = lines[:, :20][:, np.isfinite(lines[:, :20]).all(0)]
+    if min(sample.shape) < 4:
+        return False
+    last, others = sample[-1], sample[:-1]
+    return any(np.abs(last - total).max() < 1e-3 * np.ptp(last) for total in (others.sum(0), others.mean(0)))
 
 
 def _stack(first: Sheet, second: Sheet) -> Sheet:
