@@ -27,7 +27,7 @@ def real(folder):
 def samples():
     if "POLYFUSE_DATA" in os.environ:
         return real("iris"), real("palm/session1"), real("faces-bioid")
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "images"))
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
     import drawings
 
     eyes, palms = (

@@ -3,9 +3,9 @@ import shutil
 import sys
 from pathlib import Path
 
+import drawings
 import numpy as np
 import pytest
-from images import drawings
 from PIL import Image
 
 from polyfuse.storage.store import Store
@@ -124,3 +124,14 @@ def test_real_pupils_lie_where_the_owner_marked_them(polyfuse, real_data, tmp_pa
     errors = worse / np.linalg.norm(marked[:, 0] - marked[:, 1], axis=1)
     assert np.mean(errors <= 0.25) >= 0.9
     assert np.mean(errors <= 0.10) >= 0.8
+
+
+def test_appended_images_keep_their_views_and_pupils(polyfuse, tmp_path):
+    for name, identities in {"first": [0], "second": [1], "whole": [0, 1]}.items():
+        folder = drawings.write_folder(tmp_path / name, drawings.eye, identities, range(2))
+        store = tmp_path / ("at-once" if name == "whole" else "grown")
+        polyfuse("ingest", "images", folder, "--kind", "iris", "-o", store, "--append")
+    grown, at_once = Store.open(tmp_path / "grown"), Store.open(tmp_path / "at-once")
+    assert grown.views == at_once.views
+    for name in at_once.manifest["arrays"]:
+        assert grown.read(name).tolist() == at_once.read(name).tolist(), name

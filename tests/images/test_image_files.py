@@ -2,11 +2,11 @@ import os
 import struct
 import zlib
 
+import drawings
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from images import drawings
 from PIL import ExifTags, Image
 
 from polyfuse.core.errors import InputError

@@ -1,8 +1,8 @@
+import drawings
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from images import drawings
 from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.fft import dctn
