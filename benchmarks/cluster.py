@@ -243,9 +243,7 @@ def main(seconds):
             one = measure(client, folder, replicates)
     if any(run.rules != two.rules for run in (one, *plans.values())):
         sys.exit("The plans gave different results.")
-    print(
-        f"{ROWS:,} rows, {FEATURES} features, {MEMBERS} members, {replicates} replicates, {', '.join(RULES)}\n"
-    )
+    print(f"{ROWS:,} rows, {FEATURES} features, {MEMBERS} members, {replicates} replicates of {RULES}\n")
     print_measured(one, two)
     print_projected(plans, replicates)
 

@@ -70,7 +70,7 @@ class _Lease:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._object = folder.locate(LOCK)
+        self._object = (folder / LOCK).locate()
         self._holder = uuid.uuid4().hex.encode()
         self._tag: str | None = None
         self._turn = threading.Lock()

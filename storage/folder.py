@@ -27,8 +27,8 @@ _CREDENTIALS = (
 )
 
 
-@lru_cache(maxsize=16)
-def _bucket(name: str) -> S3Store:
+@lru_cache(maxsize=64)
+def _bucket(name: str, prefix: str | None = None) -> S3Store:
     # Given no credentials, obstore asks the instance metadata address. Only the user may decide that.
     if not (
         any(all(map(os.environ.get, variables)) for variables in _CREDENTIALS)
@@ -40,7 +40,9 @@ def _bucket(name: str) -> S3Store:
             "AWS_EC2_METADATA_DISABLED=false for the machine's own role, or AWS_SKIP_SIGNATURE=true for a "
             "public bucket."
         )
-    return S3Store(name, retry_config={"max_retries": 8, "retry_timeout": timedelta(seconds=60)})
+    return S3Store(
+        name, prefix=prefix, retry_config={"max_retries": 8, "retry_timeout": timedelta(seconds=60)}
+    )
 
 
 @dataclass(frozen=True)
@@ -69,18 +71,21 @@ class Folder:
         return None if self.uri.startswith("s3://") else Path(self.uri)
 
     def locate(self, name: str = "") -> tuple[LocalStore | S3Store, str]:
-        """Return the object store that holds `name`, and its key there."""
+        """Return an object store, and the key there of `name`, or else of the folder itself.
+
+        With a name, the store starts at this folder: Zarr writes a group into every folder above a key.
+        """
         if self.local:
             return LocalStore(), f"{self.uri}/{name}".strip("/")
         bucket, _, prefix = self.uri.removeprefix("s3://").partition("/")
-        return _bucket(bucket), f"{prefix}/{name}".strip("/")
+        return (_bucket(bucket, prefix or None), name) if name else (_bucket(bucket), prefix)
 
     def get(self, name: str) -> bytes | None:
         """Return a file's content, or None if there is no such file."""
         try:
             if self.local:
                 return (self.local / name).read_bytes()
-            return bytes(obstore.get(*self.locate(name)).bytes())
+            return bytes(obstore.get(*(self / name).locate()).bytes())
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
 
@@ -88,7 +93,7 @@ class Folder:
         """Write a file. A reader sees all of it or none."""
         self._check_claim()
         if not self.local:
-            obstore.put(*self.locate(name), content)
+            obstore.put(*(self / name).locate(), content)
             return
         path = self.local / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -127,7 +132,7 @@ class Folder:
             return
         store, prefix = self.locate()
         for key in self._keys(name):
-            obstore.rename(store, key, target.locate(key.removeprefix(prefix).lstrip("/"))[1])
+            obstore.rename(store, key, (target / key.removeprefix(prefix).lstrip("/")).locate()[1])
 
     def _check_claim(self) -> None:
         for uri, fence in FENCES.copy().items():
@@ -135,6 +140,6 @@ class Folder:
                 fence()
 
     def _keys(self, name: str) -> list[str]:
-        store, key = self.locate(name)
+        store, key = (self / name).locate()
         below = [entry["path"] for entry in obstore.list(store, key).collect()]
         return below or ([key] if name in self.names() else [])

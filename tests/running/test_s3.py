@@ -109,6 +109,14 @@ def test_a_run_on_s3_is_replaced_only_when_asked(s3):
     assert (folder / "results.zarr").names() == ["part-2", "zarr.json"]
 
 
+def test_a_store_writes_nothing_outside_its_own_folder(s3, polyfuse, tmp_path):
+    s3.create_bucket(Bucket="tidy")
+    polyfuse("ingest", "features", write_features(tmp_path / "data.csv"), "-o", "s3://tidy/team a/é/store")
+    keys = [entry["Key"] for entry in s3.list_objects_v2(Bucket="tidy")["Contents"]]
+    assert [key for key in keys if not key.startswith("team a/é/store/")] == []
+    assert Store.open("s3://tidy/team a/é/store").read("truth").tolist() == [0, 1, 2, 3] * 75
+
+
 def test_of_writers_that_start_together_one_gets_the_output(s3):
     start, refused, writers = threading.Barrier(4), threading.Semaphore(0), []
 
