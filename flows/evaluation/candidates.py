@@ -9,6 +9,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.rules import RULES, satisfies
 from polyfuse.core.rules.bins import Bins
+from polyfuse.core.rules.ranks import RankRule
 from polyfuse.core.rules.rule import Need, Rule
 from polyfuse.core.rules.votes import BestMember
 from polyfuse.flows.evaluation.sources import Source
@@ -17,6 +18,7 @@ BASELINE = BestMember.name
 # The paper's last step. It is a vote over the replicates' `bins` decisions, so it has no fuser of its own.
 REPLICATE_VOTE = "replicate-vote"
 RULE_NAMES = (*RULES, REPLICATE_VOTE)
+_MOST_RANKED = 5000  # Partial classifiers x classes.
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,9 @@ def choose_candidates(
     for name, why in obstacles.items():
         if named:
             raise InputError(f"The rule '{name}' does not apply: {why}.")
+    if source.ensemble and not named and source.setting.n_members * source.setting.n_classes > _MOST_RANKED:
+        slow = [candidate.name for candidate in candidates if issubclass(RULES[candidate.name], RankRule)]
+        obstacles |= dict.fromkeys(slow, "ranking so many classes is slow, unless --rules asks for it")
     candidates = [candidate for candidate in candidates if candidate.name not in obstacles]
     views = range(len(source.store.views)) if len(source.store.views) > 1 else ()
     alone = [Candidate(candidate.name, view) for view in views for candidate in candidates]

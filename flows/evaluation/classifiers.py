@@ -91,7 +91,7 @@ def evaluate_classifiers(
     session.run.results.put("class", fuser.classes, ["class"])
 
     diversity, diversity_sections = measure_diversity(session, evaluation.member_labels())
-    suspects = {} if source.ensemble else evaluation.suspects()
+    checks = {} if source.ensemble else _checks(evaluation, diversity)
     acquired, failures = acquisition(store, verdict.estimate)
     findings = {
         **_headline(board, verdict, [names[member] for member in kept]),
@@ -99,16 +99,12 @@ def evaluate_classifiers(
         **_rule_figures(board, source, rules),
         "rules_left_out": left_out,
         "data": _describe_data(source, design, census),
-        "checks": {
-            "duplicates": diversity["duplicates"],
-            "constant": diversity["constant"],
-            **{kind: [names[member] for member in members] for kind, members in suspects.items()},
-        },
+        "checks": checks,
         "diversity": diversity,
         **acquired,
     }
     if len(names) > 1 and (keep or not rules):
-        rule = candidates[verdict.best_fusion].name
+        rule = candidates[verdict.best_fusion].name if keep else _best_quick_rule(findings["rules"])
         study = study_members(evaluation, rule, keep)
         findings["member_count"] = {"rule": rule, "members": study.sizes, "accuracy": study.accuracies}
         if keep and chosen.keep:
@@ -128,6 +124,17 @@ def _eligible(candidates: Sequence[Candidate], rules: Sequence[str]) -> list[int
     """Rules that the user named are the only ones to recommend, even if the best member does as well."""
     pooled = [number for number, candidate in enumerate(candidates) if candidate.view is None]
     return pooled if not rules or BASELINE in rules else pooled[1:]
+
+
+def _best_quick_rule(figures: dict[str, Any]) -> str:
+    quick = [name for name in figures if name in RULES and name != BASELINE and not RULES[name].costly]
+    return max(quick, key=lambda name: figures[name]["accuracy"])
+
+
+def _checks(evaluation: Evaluation, diversity: dict[str, Any]) -> dict[str, Any]:
+    names = evaluation.source.member_names
+    suspects = {kind: [names[member] for member in found] for kind, found in evaluation.suspects().items()}
+    return {"duplicates": diversity["duplicates"], "constant": diversity["constant"], **suspects}
 
 
 def _members_of(source: Source, chosen: Candidate, basis: Basis, state: State) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from polyfuse.flows.evaluation.candidates import Candidate
 from polyfuse.flows.evaluation.stages import Evaluation
 from polyfuse.flows.stages import stage
 
-_SIZES = (1, 2, 3, 5, 8, 12, 20, 30, 50, 100, 200, 500)
+_SIZES = (1, 2, 3, 5, 8, 12, 20, 50, 200)
 _MOST_LOSSES = 50
 _SUBSTITUTES = 3
 
@@ -34,7 +34,9 @@ def study_members(evaluation: Evaluation, rule: str, keep: int | None) -> Study:
     candidates = [Candidate(rule, keep=size) for size in sizes] + [
         Candidate(rule, None, keep, at) for at in places
     ]
-    batches = evaluation.count_hits(candidates, evaluation.design.common_splits)
+    design = evaluation.design
+    splits = design.common_splits if keep or design.resampling.folds else design.common_splits[::2]
+    batches = evaluation.count_hits(candidates, splits)
     right, scored = (np.hstack([batch[name] for batch in batches]) for name in ("right", "scored"))
     by_split = right / np.maximum(scored, 1)
     return Study(

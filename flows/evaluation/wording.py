@@ -70,7 +70,7 @@ def details(found: Findings) -> list[str]:
 def warnings(found: Findings) -> list[str]:
     checks, data = found["checks"], found["data"]
     said = [text.format(some_names(checks[kind])) for kind, text in _SUSPICIONS.items() if checks.get(kind)]
-    if groups := [some_names(group, 4, " = ") for group in checks["duplicates"]]:
+    if groups := [some_names(group, 4, " = ") for group in checks.get("duplicates", [])]:
         said.append(f"The same labels on every sample: {some_names(groups, 4, '; ')}.")
     if data["unlabelled"]:
         said.append(f"{data['unlabelled']:,} samples have no true class, and are left out.")
@@ -82,7 +82,7 @@ def warnings(found: Findings) -> list[str]:
 
 
 def is_skewed(found: Findings) -> bool:
-    return bool(found["data"]["largest_class"] > 2 * found["data"]["smallest_class"])
+    return bool(found["data"]["largest_class"] >= 3 * found["data"]["smallest_class"])
 
 
 def _fewer_members(found: Findings) -> list[str]:

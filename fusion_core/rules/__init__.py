@@ -7,6 +7,7 @@ from polyfuse.core.rules.bins import Bins, RankBins, SmoothedBins, SmoothedRankB
 from polyfuse.core.rules.probabilities import GreedyWeights, Max, Mean, Median, ProbabilityStacking, Product
 from polyfuse.core.rules.ranks import Borda, HighestRank, ReciprocalRank
 from polyfuse.core.rules.rule import Need, Rule
+from polyfuse.core.rules.sums import ZSum
 from polyfuse.core.rules.votes import BestMember, Vote, WeightedVote
 
 # Of equally accurate rules, the earlier one is recommended.
@@ -26,6 +27,7 @@ RULES: dict[str, type[Rule]] = {
         LabelStacking,
         Median,
         Max,
+        ZSum,
         Borda,
         ReciprocalRank,
         HighestRank,

@@ -21,6 +21,7 @@ class SampledRule(PairwiseRule):
     """A rule whose solver needs all its rows at once."""
 
     costly = True
+    most_parameters = 2**21
 
     def values(self, outputs: Outputs) -> Array:
         """Return what the solver sees of each sample."""

@@ -7,12 +7,12 @@ from polyfuse.core.reduction import State
 from polyfuse.core.rules.rule import Rule
 
 
-class _ByRank(Rule):
+class RankRule(Rule):
     needs = "scores"
     costly = True  # Ranking every class for every member takes longer than a smoothed table.
 
 
-class Borda(_ByRank):
+class Borda(RankRule):
     name = "borda"
     summary = "The sum of the members' rank points."
 
@@ -20,7 +20,7 @@ class Borda(_ByRank):
         return borda(outputs.known_scores)
 
 
-class HighestRank(_ByRank):
+class HighestRank(RankRule):
     name = "highest-rank"
     summary = "The best rank that any member gives."
 
@@ -28,7 +28,7 @@ class HighestRank(_ByRank):
         return highest_rank(outputs.known_scores)
 
 
-class ReciprocalRank(_ByRank):
+class ReciprocalRank(RankRule):
     name = "reciprocal-rank"
     summary = "The sum of the reciprocal ranks."
 

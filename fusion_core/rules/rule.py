@@ -17,7 +17,6 @@ Need = Literal["labels", "ranks", "scores", "probabilities"]  # Each also provid
 
 LARGEST_MARGIN = 100.0
 _DEEPEST_RANK = 32
-_LARGEST_MODEL = 2**24  # Parameters of a rule that pairs each member's output with each class.
 
 
 @dataclass(frozen=True)
@@ -95,9 +94,11 @@ class Rule:
 class PairwiseRule(Rule):
     """A rule with a parameter for each member, output and class."""
 
+    most_parameters: ClassVar[int] = 2**24
+
     def obstacle(self) -> str | None:
-        if (size := self._n_parameters()) > _LARGEST_MODEL:
-            return f"it would have {size:,} parameters, and the limit is {_LARGEST_MODEL:,}"
+        if (size := self._n_parameters()) > self.most_parameters:
+            return f"it would have {size:,} parameters, and the limit is {self.most_parameters:,}"
         return None
 
     def state_bytes(self, n_rows: int) -> int:

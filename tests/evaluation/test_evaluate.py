@@ -174,7 +174,7 @@ def test_unlabelled_samples_and_lone_classes_are_stated(evaluate, tmp_path, rng)
         (np.arange(40) % 4, {"group": np.arange(40) % 4}, (), "Each class lies within one group"),
         (np.arange(40) % 4, {"group": np.arange(40) % 3}, ("--folds", 5), "only 3 groups"),
         (np.arange(40) % 4, {}, ("--rules", "mean"), "needs probabilities"),
-        (np.arange(40) % 4, {}, ("--rules", "z-sum"), "no rule for classifiers"),
+        (np.arange(40) % 4, {}, ("--rules", "tanh-sum"), "no rule for classifiers"),
         (np.arange(40) % 4, {}, ("--rules", "smooth"), "smoothed-bins"),
         (np.arange(40) % 4, {}, ("--keep", 101), "only 100 members"),
         (np.arange(40) % 4, {}, ("--subspace", 13), "more than 12 features"),

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import zscore
 from simulated import noisy_labels, noisy_probabilities
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -18,6 +19,7 @@ SCORES, TRUTH = noisy_probabilities(np.random.default_rng(0), 400, [2.5, 2, 2, 0
         ("median", np.nanmedian),
         ("max", np.nanmax),
         ("product", lambda scores, axis: np.exp(np.nanmean(np.log(scores + 1e-3), axis))),
+        ("z-sum", lambda scores, axis: np.exp(np.nanmean(zscore(scores, axis=2), axis))),
     ],
 )
 def test_fixed_rules_leave_missing_members_out(rule, combine):
