@@ -34,6 +34,6 @@ class Reading(BaseModel):
         str | None, Field(description="What separates columns: one character, 'tab' or 'space'.")
     ] = None
     decimal: Annotated[Literal[".", ","] | None, Field(description="The decimal mark.")] = None
-    skip_rows: Annotated[int | None, Field(ge=0, le=10_000, description="Lines above the table.")] = None
+    skip_rows: Annotated[int | None, Field(ge=0, le=10_000, description="Rows above the table.")] = None
     encoding: Annotated[str, Field(description="The text's encoding, such as utf-16 or cp1252.")] = "utf-8"
     sheet: Annotated[str | None, Field(description="The sheet of a workbook that holds the table.")] = None

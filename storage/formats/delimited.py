@@ -100,7 +100,7 @@ class Delimited(Table):
             raise InputError(f"--encoding {reading.encoding!r} is unknown. Try utf-16 or cp1252.") from None
         self._skip = reading.skip_rows or 0
         lines = self._first_lines()
-        self._delimiter = self._delimiter_of(lines, reading)
+        self._delimiter = self._delimiter_of(lines[self._skip :], reading)
         self._is_tidy = True
         if self._delimiter == " ":
             self._is_tidy = all(self._tidy(line) == line.rstrip("\n") + "\n" for line in lines)
@@ -131,9 +131,10 @@ class Delimited(Table):
                 ) from None
 
     def _first_lines(self) -> list[str]:
-        lines: list[str] = []
+        rest = self._lines()
+        lines = list(islice(rest, self._skip))
         size = filled = 0
-        for line in islice(self._lines(), self._skip, self._skip + 100 * HEAD_ROWS):
+        for line in islice(rest, 100 * HEAD_ROWS):
             lines.append(line)
             size, filled = size + len(line), filled + bool(line.strip(" \t\n,;|"))
             enough = 2**13 if filled > 24 else 2**23  # Of wide rows, fewer will do.
@@ -171,7 +172,8 @@ class Delimited(Table):
     def _lay_out(self, lines: list[str], *, find_title: bool) -> None:
         """Find the header and the first row of data, and leave out columns with no name and no content."""
         parser = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
-        rows = [(parser.line_num, list(map(str.strip, row))) for row in parser if any(map(str.strip, row))]
+        numbered = islice(enumerate(parser, 1), self._skip, None)  # DuckDB skips rows, not lines.
+        rows = [(end, list(map(str.strip, row))) for end, row in numbered if any(map(str.strip, row))]
         self.names, self.head = [], []
         if not rows:
             return
@@ -179,11 +181,10 @@ class Delimited(Table):
         limits.COLUMNS.check(width, self)
         filled = max(len(row) - row.count("") for _, row in rows)
         while find_title and rows[1:] and self._is_title(rows[0][1], rows[1][1], width, filled):
-            self._skip, rows = self._skip + rows[0][0], [(end - rows[0][0], row) for end, row in rows[1:]]
+            self._skip = rows.pop(0)[0]
         names = [""] * width
         if self.has_header:
-            (end, names), *rows = rows
-            self._skip += end
+            (self._skip, names), *rows = rows
             names = [names[0].removeprefix("# "), *names[1:]]  # As NumPy writes a header.
             names = names[1:] if names[0] == "#" and len(names) > width else names
         body = [(row + [""] * width)[:width] for _, row in rows]

@@ -193,6 +193,16 @@ def test_a_damaged_file_is_named(refused, name, content):
     refused(name, "features", {name: content})
 
 
+@pytest.mark.parametrize(
+    ("above", "skip_rows"),
+    [("", None), ('"Run\n3"\n\n', None), ('"Run\n3",x\n\n', 2), ('5" screens\n', None), ('x,"a\n\nb"\n', 1)],
+)
+@pytest.mark.parametrize("end", ["", "  \n"])
+def test_a_line_break_above_the_data_costs_no_row(read, above, skip_rows, end):
+    store = read("features", f'{above}id,"a\nb",c\nx,1,2\ny,3,4\nz,5,6\n{end}', skip_rows=skip_rows)
+    assert store.ids().tolist() == ["x", "y", "z"]
+
+
 def test_a_late_oddity_neither_repeats_nor_drops_a_row(read, monkeypatch):
     monkeypatch.setattr("polyfuse.storage.formats.tables._BLOCK_CELLS", 2**15)
     values = np.arange(300_000) % 1000 / 8
