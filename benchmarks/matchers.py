@@ -4,13 +4,15 @@ bob.measure's own dependencies do not build; `pip install --no-deps bob.measure`
 """
 
 import runpy
+import tempfile
 import warnings
 from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
 
 import numpy as np
 import ranx
 from efusor.borda import borda as efusor_borda
-from harness import HEADER, row, seconds
+from harness import HEADER, POLYFUSE, process_seconds, row, seconds
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import rankdata
 from score_analysis import Scores
@@ -100,8 +102,34 @@ def error_rates(rng):
             job = "the same"
 
 
+def whole_runs(rng):
+    """Time the command line from files to report, in wall seconds. No peer does the same job."""
+    print("\n| `evaluate` with every rule | Wall, s |\n|---|---|")
+    for subjects, members in ((500, 4), (300, 40), (3000, 4)):
+        with tempfile.TemporaryDirectory() as folder:
+            files = [Path(folder, f"m{member}.npy") for member in range(members)]
+            for path in files:
+                np.save(
+                    path, np.exp(rng.normal(size=(subjects, subjects)) + rng.uniform(1, 3) * np.eye(subjects))
+                )
+            command = [
+                *POLYFUSE,
+                "evaluate",
+                *files,
+                "--kind",
+                "scores",
+                "-o",
+                Path(folder, "run"),
+                "--overwrite",
+            ]
+            print(
+                f"| {subjects:,} x {subjects:,} x {members} | {process_seconds(command, 2):.1f} |", flush=True
+            )
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # The peers' compiler warnings.
     print(HEADER)
     error_rates(np.random.default_rng(0))
     ranks(np.random.default_rng(1))
+    whole_runs(np.random.default_rng(2))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.matchers.fusion import ScoreFusion
@@ -12,7 +14,7 @@ from polyfuse.core.reduction import slices
 from polyfuse.flows.executor import Pending
 from polyfuse.flows.matchers.apply import Fuser
 from polyfuse.flows.matchers.diversity import matcher_labels, subjects_of
-from polyfuse.flows.matchers.figures import Settings
+from polyfuse.flows.matchers.figures import CURVE_RATES, Settings
 from polyfuse.flows.matchers.findings import Evidence, describe_points, describe_promise, findings_of
 from polyfuse.flows.matchers.panel import Panel, Subjects
 from polyfuse.flows.matchers.report import report_of
@@ -30,6 +32,7 @@ from polyfuse.flows.redundancy import measure_diversity
 from polyfuse.flows.report.model import Report, Section
 from polyfuse.flows.session import Session
 from polyfuse.flows.stages import stage
+from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.store import Store
 
 _MOST_ROUNDS = 10  # Each round halves the subjects anew, and tests on both halves.
@@ -50,8 +53,6 @@ def evaluate_matchers(
     promise: tuple[str, float] | None,
     seed: int,
 ) -> tuple[dict[str, Any], Report]:
-    if promise and promise[0] != "fmr":
-        raise InputError("For matchers' scores, the promise is a false match rate: --promise fmr=1e-3.")
     everyone = Panel(store, subjects_of(store))
     members = store.read("member").tolist()
     plan = Plan(store, keep if keep and keep < len(members) else None, seed)
@@ -68,10 +69,10 @@ def evaluate_matchers(
     evidence = _measure(session, plan, everyone, splits, tried)
     findings = findings_of(evidence, asked, seed)
     rule, truth = findings["recommended"], everyone.subjects.truth
-    fusion, settings = _fit(session, plan, rule)
+    fusion, settings, threshold = _fit(session, plan, rule, promise[1] if promise else None)
     if not RULES[rule].needs_gallery:
         findings["rules"][rule] |= describe_points(settings, fusion.sign(store.read("polarity")))
-    fuser = Fuser.of(store, fusion, settings.calibration, settings.equal_error.threshold, truth)
+    fuser = Fuser.of(store, fusion, settings.calibration, threshold, truth)
     if promise:
         attempt = _bound(session, plan, everyone.subjects, rule, promise[1])
         findings["promise"] = describe_promise(attempt, promise[1], store)
@@ -80,6 +81,7 @@ def evaluate_matchers(
             fuser = Fuser.of(store, attempt.fusion, attempt.calibration, threshold, truth, promised=True)
     findings["kept"] = [members[member] for member in fuser.fusion.needed]
     fuser.save(session.run.fuser, store)
+    _save_curves(session.run.results, evidence)
 
     sections: list[Section] = []
     if len(members) > 1:
@@ -87,6 +89,16 @@ def evaluate_matchers(
     else:
         session.run.results.put("member", store.read("member"), ["member"])
     return findings, report_of(findings, evidence, sections)
+
+
+def _save_curves(results: Arrays, evidence: Evidence) -> None:
+    rules = [rule for rule in evidence.whole if not RULES[rule].needs_gallery]
+    results.put("fmr", CURVE_RATES, ["fmr"])
+    results.put("member_fnmr", np.array([figures.curve for figures in evidence.members]), ["member", "fmr"])
+    if rules:
+        curves = [np.mean([figures.curve for figures in evidence.held_out(rule)], axis=0) for rule in rules]
+        results.put("rule", np.array(rules, "T"), ["rule"])
+        results.put("fnmr", np.array(curves), ["rule", "fmr"])
 
 
 def _applicable(rules: list[str], n_members: int, everyone: Panel, can_fit: bool) -> list[str]:
@@ -161,9 +173,11 @@ def _measure(
 
 
 @stage("Fitting the fuser")
-def _fit(session: Session, plan: Plan, rule: str) -> tuple[ScoreFusion, Settings]:
-    fusion, settings = session.executor.gather([session.executor.submit(fit_fuser, plan, rule)])[0]
-    return fusion, settings
+def _fit(session: Session, plan: Plan, rule: str, fmr: float | None) -> tuple[ScoreFusion, Settings, float]:
+    fusion, settings, threshold = session.executor.gather(
+        [session.executor.submit(fit_fuser, plan, rule, fmr)]
+    )[0]
+    return fusion, settings, threshold
 
 
 @stage("Bounding the false match rate")

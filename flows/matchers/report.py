@@ -73,6 +73,8 @@ def _details(findings: Findings, evidence: Evidence) -> list[str]:
             if promise["granted"]
             else f"Promise of FMR {promise['fmr']:g} refused. {promise['reason']}"
         )
+    if promise and not promise["granted"]:
+        details.append("Trials will be decided at the threshold that gave that FMR here, with no guarantee.")
     among = f" of {findings['subjects']:,} subjects" if findings["subjects"] else ""
     protocol = (
         f"Each figure is the mean of {findings['splits']} tests on subjects that the rule was not fitted on."
@@ -158,16 +160,16 @@ def _rules(findings: Findings) -> Section:
         ],
         "Coverage": [percent(row["coverage"]) for row in rules.values()],
         "Apparent": [percent(row["apparent"], 2) for row in rules.values()],
-        "What it is": [RULES[rule].description for rule in rules],
     }
-    blocks: list[Block] = [_comparison(findings, "Rule", rules, last)]
+    table = _comparison(findings, "Rule", rules, last)
     note = "Apparent figures come from fitting and scoring on all the data."
     if "gallery" in findings:
         note += (
             f" Their gallery has all {findings['gallery']['all']:,} identities, and rank 1 falls as a "
             "gallery grows. Rules that rank a gallery have no threshold, and so no error rates."
         )
-    return Section("Rules", [*blocks, note], headline=True)
+    glossary = " ".join(f"{rule}: {RULES[rule].description}." for rule in rules)
+    return Section("Rules", [table, note, glossary], headline=True)
 
 
 def _members(findings: Findings) -> Section:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError
 from polyfuse.core.matchers.det import OperatingPoint
 from polyfuse.core.matchers.fusion import ScoreFusion
 from polyfuse.core.matchers.intervals import subject_weights
@@ -63,22 +64,26 @@ def try_whole(plan: Plan, rules: list[str]) -> dict[str, Figures]:
     }
 
 
-def fit_fuser(plan: Plan, rule: str) -> tuple[ScoreFusion, Settings]:
+def fit_fuser(plan: Plan, rule: str, fmr: float | None) -> tuple[ScoreFusion, Settings, float]:
+    """Fit on every subject. The threshold gives `fmr` on this data, or else equal errors."""
     panel = Panel(plan.store, Subjects.of(plan.store))
     fusion = _fit(plan, panel, [rule])[0]
-    return fusion, Settings.of(
-        score(panel, [Scorer(fusion.fuse, slice(None))], with_searches=False)[0].compared
-    )
+    seen = score(panel, [Scorer(fusion.fuse, slice(None))], with_searches=False)[0].compared
+    point = seen.det.at_false_matches(int(fmr * seen.det.n_non_mated)) if fmr else seen.det.at_eer()
+    return fusion, Settings.of(seen), point.threshold
 
 
 def measure_members(plan: Plan, members: list[int]) -> dict[int, Figures]:
     panel = Panel(plan.store, Subjects.of(plan.store))
     scorers = [Scorer(partial(np.take, indices=at, axis=1), slice(at, at + 1)) for at in members]
     weights = subject_weights(panel.subjects.n_units, plan.seed)
-    return {
-        member: figures_of(scored, weights)
-        for member, scored in zip(members, score(panel, scorers), strict=True)
-    }
+    figures = {}
+    for member, scored in zip(members, score(panel, scorers), strict=True):
+        try:
+            figures[member] = figures_of(scored, weights)
+        except InputError as error:
+            raise InputError(f"Matcher {plan.store.read('member')[member]!r}: {error}") from error
+    return figures
 
 
 def try_promise(plan: Plan, rule: str, training: Array | None, fmr: float) -> Attempt:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from polyfuse.core.errors import InputError, listing
@@ -31,6 +32,7 @@ _NAMES = {
     "member": ("member", "matcher"),
     "rank": ("rank",),
 }
+_ROW_INDEX = ("", "index", "unnamed0", "row", "indexlevel0")
 _SCORE = ("score", "similarity", "distance")
 _WITHOUT_HEADER = {
     3: {"probe": 0, "reference": 1},
@@ -110,6 +112,8 @@ def _lay_out(table: Table, reading: Reading, name: str, mated: bool | None) -> L
         return _by_position(_without_header(table, reading), name, mated, reading)
 
     ignored = {table.lookup(column) for column in reading.ignore}
+    if roles.keys() & {"probe", "reference"}:  # Else the row index holds the ids.
+        ignored |= {at for at in (0, width - 1) if word(table.names[at]) in _ROW_INDEX}
     free = [at for at in range(width) if at not in {*roles.values(), *ignored}]
     score = [at for at in free if word(table.names[at]) in _SCORE]
     if width == 2 and not score and not any(_holds_numbers(table, at) for at in free):
@@ -118,8 +122,17 @@ def _lay_out(table: Table, reading: Reading, name: str, mated: bool | None) -> L
     labels_pairs = (
         labels and labels <= {*IS_MATED, ""} and not labels & {word(table.names[at]) for at in free}
     )
+    if roles.keys() == {"reference"} and not score and mated is None:
+        if reading.probes == "rows":
+            raise InputError(
+                f"The rows of {table} are references. If its columns are probes, pass --probes columns."
+            )
+        return _matrix(table, name, {"probe": roles["reference"]}, free, reading)
     if score or labels_pairs or mated is not None or roles.keys() & {"reference", "reference_subject"}:
-        numeric = [at for at in free if table.names[at] and _holds_numbers(table, at)]
+        never_scores = {*_ROW_INDEX, *chain(*_NAMES.values())}
+        numeric = [
+            at for at in free if word(table.names[at]) not in never_scores and _holds_numbers(table, at)
+        ]
         unknown = [at for at in free if at not in score and table.names[at]]
         if score and len(unknown) == 2 and not roles.keys() & {"probe", "reference", "probe_subject"}:
             roles |= {"probe": unknown[0], "reference": unknown[1]}
@@ -149,8 +162,6 @@ def _matrix(table: Table, name: str, roles: dict[str, int], free: list[int], rea
         whole = table.has_header and (not table.names[free[0]] or all(map(_is_whole, first)))
         if whole or not _holds_numbers(table, free[0]):
             roles["probe"] = free.pop(0)
-    elif table.names[free[0]] == "":  # A row index beside the ids.
-        free.pop(0)
     if "label" in roles:
         roles["probe_subject"] = roles.pop("label")
     return Layout(table, name, free, roles, is_matrix=True)

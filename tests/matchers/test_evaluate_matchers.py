@@ -74,6 +74,8 @@ def test_searches_from_files_to_decisions(evaluate, apply, matrices):
     assert summary["members"]["iris"]["operating_points"]["0.01"]["threshold"] == pytest.approx(
         -2.33, abs=0.1
     )
+    curves = arrays.Arrays(arrays.Folder.at(run.folder / "results.zarr"))
+    assert np.interp(0.1, curves.read("fmr"), curves.read("member_fnmr")[0]) == pytest.approx(0.11, abs=0.07)
     assert "DET and CMC curves" in (run.folder / "report.html").read_text()
 
     new = matrices(200, 1, face=2.5, finger=2.5, iris=-2.5)
@@ -206,9 +208,12 @@ def test_a_promise_holds_on_new_subjects_and_only_with_every_matcher(evaluate, a
     assert "promise" in apply(run, {"x": new["x"]}, status=2)
 
 
-def test_a_promise_beyond_the_data_is_refused(evaluate, matrices):
-    promise = evaluate(matrices(40, x=3), "--promise", "fmr=1e-4", *QUICK).summary["promise"]
+def test_a_promise_beyond_the_data_is_refused_and_decisions_stay_strict(evaluate, apply):
+    run = evaluate(trials(0, x=3), "--promise", "fmr=1e-4", *QUICK)
+    promise = run.summary["promise"]
     assert (promise["granted"], promise["threshold"], promise["non_mated_needed"]) == (False, None, 300_000)
+    matched = apply(run, trials(0, x=3))["label"] == "mated"
+    assert matched[np.arange(960) % 12 >= 4].sum() == 0 < matched.sum()
 
 
 def test_a_sample_of_many_comparisons_keeps_ranks_exact(evaluate, matrices, monkeypatch):

@@ -80,8 +80,9 @@ def test_other_file_formats(ingest, save, suffix):
     assert_array_equal(ingest(path).read("scores")[:, 0], SCORES)
 
 
-def test_probes_may_be_the_columns(ingest):
-    assert_array_equal(ingest({"m": MATRIX}, probes="columns").read("scores")[:, 0].T, SCORES)
+@pytest.mark.parametrize("corner", ["", "Gallery"])
+def test_probes_may_be_the_columns(ingest, corner):
+    assert_array_equal(ingest({"m": corner + MATRIX}, probes="columns").read("scores")[:, 0].T, SCORES)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,7 @@ def test_mated_pairs_show_who_is_who(ingest):
 @pytest.mark.parametrize(
     "table",
     [
-        lines("{p},{r},{s},{s}1", "probe,reference,x,y"),
+        lines("5,6,{p},{r},{s},{s}1", "Unnamed: 0,id,probe,reference,x,y"),
         lines("{p},{r},y,{s}1", "probe,reference,matcher,score") + lines("{p},{r},x,{s}"),
     ],
 )
@@ -184,6 +185,7 @@ def test_polarity_is_checked_against_the_truth(ingest, matrices):
         ),
         ({"m": ",a,b,c,d\na,9,1,2,1\nb,1,8,1,1\nc,1,1,7,1\nTotal,11,10,10,3\n"}, {}, "last row is the sum"),
         ({"m": "label,score\n1,(0.5)\n0,(0.7)\n"}, {}, "is not a number"),
+        ({"m": "reference" + MATRIX}, {}, "--probes columns"),
         ({"m": "0.5\n0.7\n"}, {}, "nothing says which are mated"),
         ({"m": "1 0.9\n-1 0.2\n", "n": "-1 0.2\n1 0.9\n"}, {}, "disagree"),
         ({"m": "1 0.9\n-1 0.2\n", "n": "1 0.9\n-1 0.2\n-1 0.3\n"}, {}, "m has 2, n has 3"),
