@@ -1,6 +1,6 @@
 """The diversity job on large stores, with two one-thread worker processes that may use 1 GB each.
 
-It needs about 3 GB of disk in the temporary folder.
+It needs Linux, and about 3 GB of disk in the temporary folder.
 """
 
 import logging

@@ -78,9 +78,8 @@ def _factorize_frame(frame: Any) -> tuple[Array, Array]:
     shared, names = _factorize_objects(np.concatenate([np.asarray(own, object) for _, own in columns]))
     tables = np.split(shared, np.cumsum([len(own) for _, own in columns])[:-1])
     gap = shared.dtype.type(MISSING)  # Last in a table, since pandas codes a gap as -1.
-    return np.column_stack(
-        [np.append(table, gap)[codes] for table, (codes, _) in zip(tables, columns, strict=True)]
-    ), names
+    by_member = [np.append(table, gap).take(codes) for table, (codes, _) in zip(tables, columns, strict=True)]
+    return np.stack(by_member).T.copy(), names
 
 
 def factorize(values: Array) -> tuple[Array, Array]:
@@ -105,11 +104,11 @@ def _factorize_small(values: Array) -> tuple[Array, Array] | None:
         return None
     for dtype in (np.int8, np.int16):
         narrow, gap = np.empty(len(values), dtype), np.iinfo(dtype).min
-        if _narrow(values, narrow, gap):
+        fits, low, high = _narrow(values, narrow, gap)
+        if fits:
             break
     else:
         return None
-    low, high = int(narrow.min()), int(narrow.max())
     present = np.zeros(2**16, bool)  # Negative numbers wrap around.
     for part in slices(len(narrow), _PART):
         _mark(narrow[part], present)
@@ -164,8 +163,9 @@ def _look_up(table: Array, codes: Array, found: Array) -> None:
 
 
 @kernel
-def _narrow(values: Array, narrow: Array, gap: int) -> bool:
-    """Copy into a smaller type, with `gap` for NaN. Return whether that lost nothing."""
+def _narrow(values: Array, narrow: Array, gap: int) -> tuple[bool, int, int]:
+    """Copy into a smaller type, with `gap` for NaN. Return whether that lost nothing, and the extremes."""
+    low, high = -gap, gap
     for first in range(0, len(values), _PART):
         source, target, fits = values[first : first + _PART], narrow[first : first + _PART], True
         for at in range(len(source)):
@@ -175,8 +175,12 @@ def _narrow(values: Array, narrow: Array, gap: int) -> bool:
             target[at] = small
             fits &= (inside & (small == value)) | (value != value)
         if not fits:
-            return False
-    return True
+            return False, low, high
+        least = most = target[0]
+        for at in range(len(target)):
+            least, most = min(least, target[at]), max(most, target[at])
+        low, high = min(low, least), max(high, most)
+    return True, low, high
 
 
 @kernel

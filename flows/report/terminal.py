@@ -120,7 +120,7 @@ def _print_table(console: Console, table: Table, *, abridge: bool) -> None:
         grid.add_row(*map(_text, row[:n_columns]), style=style)
     with console.capture() as captured:
         console.print(grid)
-    console.file.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+    console.print(Text.from_ansi("\n".join(line.rstrip() for line in captured.get().splitlines())))
     left_out = [*table.columns[n_columns:]]
     if len(shown) < len(table.rows):
         left_out.append(f"{len(table.rows) - len(shown):,} more rows")

@@ -104,10 +104,16 @@ def _count_bits(labels: Array, wanted: list[Array], split: int) -> State:
 
 @kernel
 def _set_bits(labels: Array, wanted: Array, plane: Array) -> None:
-    for row in range(len(labels)):
-        word, bit, value = row // _WORD, np.uint64(1) << np.uint64(row % _WORD), wanted[row]
+    last = len(labels) - 1
+    for first in range(0, len(labels), 8):  # Eight rows are compared as bytes, in the widest vectors.
+        word, shift = first // _WORD, np.uint64(first % _WORD)
+        real = np.uint8((1 << min(len(labels) - first, 8)) - 1)
         for member in range(labels.shape[1]):
-            plane[word, member] |= bit if labels[row, member] == value else np.uint64(0)
+            byte = np.uint8(0)
+            for bit in range(8):
+                row = np.uint64(min(first + bit, last))
+                byte |= np.uint8(labels[row, member] == wanted[row]) << np.uint8(bit)
+            plane[word, member] |= np.uint64(byte & real) << shift
 
 
 @kernel
@@ -119,7 +125,9 @@ def _add_shared_bits(planes: Array, width: int, split: int, table: Array, sizes:
             for word in range(_WORDS_AT_ONCE):
                 sizes[column] += popcount(words[word, column])
         for left in range(len(table)):
-            for right in range(np.uint64(max(left // width, split) * width), n_columns):
+            # A few cells that nobody reads round the loop up to whole vectors.
+            length = (planes.shape[1] - max(left // width, split) * width + 15) // 16 * 16
+            for right in range(np.uint64(max(planes.shape[1] - length, 0)), n_columns):
                 shared = 0
                 for word in range(_WORDS_AT_ONCE):
                     shared += popcount(words[word, left] & words[word, right])
