@@ -107,13 +107,15 @@ def _print_table(console: Console, table: Table, *, abridge: bool) -> None:
         if not abridge or position < _MOST_ROWS or position == table.highlight
     ]
     n_columns = _columns_within(table, console.width) if abridge else len(table.columns)
+    widths = (max(map(cell_len, column)) for column in zip(table.columns, *table.rows, strict=False))
+    crowded = sum(width + _GAP for width in widths) - _GAP > console.width
     grid = Grid(box=None, padding=(0, _GAP, 0, 0), header_style="dim", pad_edge=False)
     for position, (title, numeric) in enumerate(zip(table.columns[:n_columns], table.numeric, strict=False)):
         grid.add_column(
             _text(title),
             justify="right" if numeric else "left",
             overflow="fold",
-            width=_least_width(table, position) if abridge and console.is_terminal else None,
+            width=_least_width(table, position) if abridge and crowded else None,
         )
     for position, row in shown:
         style = "bold green" if position == table.highlight else None
