@@ -9,7 +9,7 @@ from polyfuse.storage.formats.tables import Table
 from polyfuse.storage.formats.text import is_number, number
 from polyfuse.storage.reading import Reading
 
-_ROW_NUMBERS = re.compile(
+ROW_NUMBERS = re.compile(
     r"(unnamed: ?\d+(\.\d+)?|index|idx|level_0|__index_level_\d+__|row|rowid|no\.|#)?", re.I
 )
 _IDENTIFIER = re.compile(r"(?i:id|id[-_ .][a-z]+|.*[-_ .](id|uuid))|.*[a-z]I[dD]")
@@ -87,7 +87,7 @@ def _set_aside_identifiers(table: Table, roles: Roles) -> None:
     """An id or a row number among the data would leak the order of the rows, and with it often the class."""
     for at in list(roles.data):
         name = table.names[at]
-        if not ((is_index := _ROW_NUMBERS.fullmatch(name)) or _IDENTIFIER.fullmatch(name)):
+        if not ((is_index := ROW_NUMBERS.fullmatch(name)) or _IDENTIFIER.fullmatch(name)):
             continue
         cells = table.first_cells(at)
         distinct = len(set(cells)) == len(cells)
