@@ -13,6 +13,7 @@ from polyfuse.core.matchers.rules import BEST_MEMBER, RULES, rule_named
 from polyfuse.core.reduction import slices
 from polyfuse.flows.executor import Pending
 from polyfuse.flows.matchers.apply import Fuser
+from polyfuse.flows.matchers.checkpoints import resuming
 from polyfuse.flows.matchers.diversity import matcher_labels, subjects_of
 from polyfuse.flows.matchers.figures import CURVE_RATES, Settings
 from polyfuse.flows.matchers.findings import Evidence, describe_points, describe_promise, findings_of
@@ -147,22 +148,27 @@ def _measure(
             f"{held:,} comparisons need {needed >> 20:,} MiB, and a task may use "
             f"{executor.task_bytes >> 20:,} MiB. Give each worker thread more memory."
         )
-    # On large data, every thread of the cluster should have a task.
-    fewest = -(-executor.threads // (len(splits) + 2)) if held > _ROUND_COMPARISONS else 1
+    # On large data, every thread of the cluster should have a task, and finished work is worth keeping.
+    large = held > _ROUND_COMPARISONS
+    fewest = -(-executor.threads // (len(splits) + 2)) if large else 1
 
-    def submit(task: Callable[..., Any], items: Sequence[Any], count: float) -> list[Pending]:
+    def submit(name: str, task: Callable[..., Any], items: Sequence[Any], count: float) -> list[Pending]:
         """A task takes as many rules or members as it can hold `count` scores of."""
         room = (min(executor.task_bytes, _MOST_TASK_BYTES) / max(count, 1) - _SHARED_BYTES) / _RULE_BYTES
         step = max(min(int(room), -(-len(items) // fewest)), 1)
+        task = partial(resuming, session.run.scratch / name, task) if large else task
         return [executor.submit(task, list(items[part])) for part in slices(len(items), step)]
 
-    whole = submit(partial(try_whole, plan), rules, 0 if everyone.has_gallery else held)
-    alone = submit(partial(measure_members, plan), range(n_members), held)
+    whole = submit("whole", partial(try_whole, plan), rules, 0 if everyone.has_gallery else held)
+    alone = submit("alone", partial(measure_members, plan), range(n_members), held)
     parts = [
         submit(
-            partial(try_split, plan, training), rules, min(everyone.size * max(training.mean(), 0.5), held)
+            f"split-{number}",
+            partial(try_split, plan, training),
+            rules,
+            min(everyone.size * max(training.mean(), 0.5), held),
         )
-        for training in splits
+        for number, training in enumerate(splits)
     ]
     results = iter(executor.gather([*whole, *alone, *(task for split in parts for task in split)]))
     apparent, members, *tested = (

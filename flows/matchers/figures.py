@@ -49,6 +49,7 @@ class Figures:
     carried: dict[float, OperatingPoint] = field(default_factory=dict)  # Thresholds set in training.
     curve: Array = field(default_factory=lambda: np.empty(0))  # FNMR at `CURVE_RATES`.
     cllr: float = np.nan
+    used: Array = field(default_factory=lambda: np.empty(0))  # The members that the rule came to need.
     criteria: int = 1  # How many the merit averages over.
     resampled: dict[float | None, Array] = field(default_factory=dict)  # FNMR by FMR; None is the EER.
 

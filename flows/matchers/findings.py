@@ -24,7 +24,7 @@ class Evidence:
     splits: list[Array]  # The training units of each.
     whole: dict[str, Figures]  # By rule, on all the data.
     members: list[Figures]  # Each matcher alone, on all the data.
-    tested: list[dict[str, tuple[Figures, Array]]]  # For each split, by rule: figures and members used.
+    tested: list[dict[str, Figures]]  # For each split, by rule.
 
     @property
     def is_split(self) -> bool:
@@ -33,13 +33,13 @@ class Evidence:
 
     def held_out(self, rule: str) -> list[Figures]:
         if self.is_split:
-            return [split[rule][0] for split in self.tested]
+            return [split[rule] for split in self.tested]
         return [self.whole[rule]] if RULES[rule].needs_gallery else self.members
 
     def decisions(self, rule: str) -> list[Figures]:
         """The figures behind `accuracy`. For trials it takes a threshold, which is fitted."""
         by_threshold = self.splits and not self.everyone.has_gallery
-        return [split[rule][0] for split in self.tested] if by_threshold else self.held_out(rule)
+        return [split[rule] for split in self.tested] if by_threshold else self.held_out(rule)
 
 
 def findings_of(evidence: Evidence, asked: list[str], seed: int) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def findings_of(evidence: Evidence, asked: list[str], seed: int) -> dict[str, An
         findings["gallery"] = {"all": len(units), "tested": round(tested)}
         findings["not_enrolled"] = int(np.sum(subjects.truth == REJECTED))
     if evidence.is_split:
-        picks = np.concatenate([split[findings["recommended"]][1] for split in evidence.tested])
+        picks = np.concatenate([split[findings["recommended"]].used for split in evidence.tested])
         findings["picked"] = dict(
             zip(names, np.bincount(picks, minlength=len(names)) / len(evidence.tested), strict=True)
         )
@@ -137,7 +137,9 @@ def _choose(evidence: Evidence, asked: list[str], seed: int) -> dict[str, Any]:
 
 def _errors(splits: list[Figures]) -> Array:
     """Return, for each resample, what verification errors take off the merit."""
-    return np.asarray(np.mean([sum(one.resampled.values()) / one.criteria for one in splits], axis=0))
+    return np.asarray(
+        np.mean([np.sum([*one.resampled.values()], axis=0) / one.criteria for one in splits], axis=0)
+    )
 
 
 def _per_unit(rules: list[list[Figures]], count: str, size: str) -> tuple[Array, Array]:
@@ -150,7 +152,7 @@ def _per_unit(rules: list[list[Figures]], count: str, size: str) -> tuple[Array,
 
 
 def _describe_rule(evidence: Evidence, rule: str, seed: int) -> dict[str, Any]:
-    whole, splits = evidence.whole[rule], [split[rule][0] for split in evidence.tested]
+    whole, splits = evidence.whole[rule], [split[rule] for split in evidence.tested]
     found = _describe(evidence.held_out(rule), evidence.decisions(rule), evidence, seed)
     found["apparent"] = whole.hits.sum() / whole.attempts.sum()
     found["cllr"] = np.mean([figures.cllr for figures in splits]) if splits else None

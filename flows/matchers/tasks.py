@@ -1,6 +1,6 @@
 """The Dask tasks of an evaluation. Each reads the store, and returns figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -36,8 +36,8 @@ class Attempt:
     granted: tuple[OperatingPoint, float] | None  # The operating point, and the bound on its FMR.
 
 
-def try_split(plan: Plan, training: Array, rules: list[str]) -> dict[str, tuple[Figures, Array]]:
-    """Fit on the `training` units and test on the others. Return the figures and the members used."""
+def try_split(plan: Plan, training: Array, rules: list[str]) -> dict[str, Figures]:
+    """Fit on the `training` units and test on the others."""
     subjects = Subjects.of(plan.store)
     train, test = Panel(plan.store, subjects, training), Panel(plan.store, subjects, ~training)
     fusions = _fit(plan, train, rules)
@@ -49,7 +49,7 @@ def try_split(plan: Plan, training: Array, rules: list[str]) -> dict[str, tuple[
     del trained
     weights = subject_weights(subjects.n_units, plan.seed)
     return {
-        fusion.rule: (figures_of(scored, weights, settings.get(fusion.rule)), fusion.needed)
+        fusion.rule: replace(figures_of(scored, weights, settings.get(fusion.rule)), used=fusion.needed)
         for fusion, scored in zip(fusions, score(test, list(map(_scorer, fusions))), strict=True)
     }
 

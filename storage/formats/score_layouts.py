@@ -7,6 +7,7 @@ from pathlib import Path
 
 from polyfuse.core.errors import InputError, listing
 from polyfuse.storage.formats.labels import spelling
+from polyfuse.storage.formats.roles import ROW_NUMBERS
 from polyfuse.storage.formats.tables import Table, named_tables, open_table
 from polyfuse.storage.formats.text import ABSENT_WORDS, is_number
 from polyfuse.storage.reading import Reading
@@ -32,7 +33,6 @@ _NAMES = {
     "member": ("member", "matcher"),
     "rank": ("rank",),
 }
-_ROW_INDEX = ("", "index", "unnamed0", "row", "indexlevel0")
 _SCORE = ("score", "similarity", "distance")
 _WITHOUT_HEADER = {
     3: {"probe": 0, "reference": 1},
@@ -113,7 +113,7 @@ def _lay_out(table: Table, reading: Reading, name: str, mated: bool | None) -> L
 
     ignored = {table.lookup(column) for column in reading.ignore}
     if roles.keys() & {"probe", "reference"}:  # Else the row index holds the ids.
-        ignored |= {at for at in (0, width - 1) if word(table.names[at]) in _ROW_INDEX}
+        ignored |= {at for at in (0, width - 1) if ROW_NUMBERS.fullmatch(table.names[at])}
     free = [at for at in range(width) if at not in {*roles.values(), *ignored}]
     score = [at for at in free if word(table.names[at]) in _SCORE]
     if width == 2 and not score and not any(_holds_numbers(table, at) for at in free):
@@ -129,7 +129,7 @@ def _lay_out(table: Table, reading: Reading, name: str, mated: bool | None) -> L
             )
         return _matrix(table, name, {"probe": roles["reference"]}, free, reading)
     if score or labels_pairs or mated is not None or roles.keys() & {"reference", "reference_subject"}:
-        never_scores = {*_ROW_INDEX, *chain(*_NAMES.values())}
+        never_scores = {"", *chain(*_NAMES.values())}
         numeric = [
             at for at in free if word(table.names[at]) not in never_scores and _holds_numbers(table, at)
         ]

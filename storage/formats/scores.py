@@ -15,6 +15,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -129,6 +130,10 @@ def _pairs(sheet: Sheet, names: Names) -> Array:
     return NONE if len(twice) else pairs
 
 
+def _listed(ids: list[str], codes: Array) -> str:
+    return listing(ids[code] for code in codes)
+
+
 def _named(pairs: Array, names: Names) -> str:
     probes, references = np.divmod(pairs[:6], max(len(names.reference.names), 1))
     against = [f" against {names.reference.names[at]}" if names.reference.names else "" for at in references]
@@ -199,21 +204,11 @@ def _write_searches(
 ) -> None:
     probes, references = names.probe.names, names.reference.names
     limits.SCORES_PER_SAMPLE.check(len(sheets) * len(references), "The data")
-    rows = _places(
-        sheets,
-        [sheet.probes for sheet in sheets],
-        len(probes),
-        "probes",
-        notes,
-        lambda codes: listing(probes[code] for code in codes),
-    )
-    columns = _places(
-        sheets,
-        [sheet.references for sheet in sheets],
-        len(references),
-        "references",
-        notes,
-        lambda codes: listing(references[code] for code in codes),
+    rows, columns = (
+        _places(
+            sheets, [getattr(sheet, side) for sheet in sheets], len(ids), side, notes, partial(_listed, ids)
+        )
+        for side, ids in (("probes", probes), ("references", references))
     )
     if names.by_position and len({sheet.scores.shape for sheet in sheets}) > 1:
         raise InputError("The matrices differ in size, and have no ids by which to join them.")
@@ -242,7 +237,7 @@ def _write_searches(
         writer.put("itself", subjects.itself, ["sample"])
         notes.append("Comparisons of a sample with itself are left out.")
     if len(strangers := np.flatnonzero(truth == REJECTED)):
-        who = listing(probes[probe] for probe in strangers)
+        who = _listed(probes, strangers)
         notes.append(f"{len(strangers):,} probes have no mate in the gallery, so are not enrolled: {who}.")
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 from twins import matchers as twin
 
+from polyfuse.flows.matchers import evaluate as stages
 from polyfuse.flows.matchers import panel, scoring, tasks
 from polyfuse.storage import arrays
 
@@ -132,6 +133,23 @@ def test_no_subject_is_on_both_sides_of_a_split(evaluate, matrices, monkeypatch)
         assert all(
             train and test and not train & test for train, test in zip(parts[::2], parts[1::2], strict=True)
         )
+
+
+def test_an_interrupted_run_resumes_from_finished_splits(evaluate, polyfuse, matrices, save, monkeypatch):
+    files = save(matrices(30, x=2, y=2))
+    expected = evaluate([files], *QUICK).summary
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    command = ["evaluate", files, "--kind", "scores", "-o", files / "run", *QUICK]
+    monkeypatch.setattr(stages, "_ROUND_COMPARISONS", 100)
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "_fit", interrupt)
+        polyfuse(*command, status=130)
+    monkeypatch.setattr(stages, "try_split", lambda *arguments: 1 / 0)  # It must not be needed again.
+    resumed = polyfuse(*command).summary
+    assert (resumed["rules"], resumed["members"]) == (expected["rules"], expected["members"])
 
 
 def test_noise_is_not_fused(evaluate, matrices):
