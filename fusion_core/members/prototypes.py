@@ -167,9 +167,8 @@ def _classify(
                     )
                     stretched = lengths[lane] + factor * (closeness[own] - lengths[lane])
                     closeness[own] = stretched if factor < np.inf else -np.inf
-            for lane in range(size if len(scores) else 0):
-                for label in range(scores.shape[2]):
-                    scores[np.uintp(places[first + lane]), member, label] = closeness[label * _TILE + lane]
+            if len(scores):
+                _copy_scores(closeness, places[first : first + size], member, scores)
             for place in range(ranking.shape[2]):
                 for lane in range(size if place else 0):
                     closeness[np.uintp(max(best[lane], 0) * _TILE + lane)] = -np.inf
@@ -209,6 +208,15 @@ def _measure(tile: Array, positions: Array, means: Array, offsets: Array, closen
                 out[lane + _TILE] = out[lane + _TILE] + b[0] * w + b[1] * x + b[2] * y + b[3] * z
                 out[lane + 2 * _TILE] = out[lane + 2 * _TILE] + c[0] * w + c[1] * x + c[2] * y + c[3] * z
                 out[lane + 3 * _TILE] = out[lane + 3 * _TILE] + d[0] * w + d[1] * x + d[2] * y + d[3] * z
+
+
+@kernel
+def _copy_scores(closeness: Array, places: Array, member: int, scores: Array) -> None:
+    for first in range(0, scores.shape[2], 8):  # More classes at once would evict each other from the cache.
+        for lane, place in enumerate(places):
+            row, values = scores[place, member, first : first + 8], closeness[first * _TILE + lane :]
+            for label in range(len(row)):
+                row[label] = values[label * _TILE]
 
 
 @fused_kernel

@@ -23,8 +23,9 @@ class _Additive(PairwiseRule):
 
 
 class NaiveBayes(_Additive):
+    """Multiplies the members' smoothed confusion rates, as if they erred independently."""
+
     name = "naive-bayes"
-    summary = "Multiplies the members' smoothed confusion rates, as if they erred independently."
 
     def count(self, outputs: Outputs, training: Training) -> State:
         confusion = np.zeros(self._shape)
@@ -44,8 +45,9 @@ class NaiveBayes(_Additive):
 
 
 class LabelStacking(SampledRule, _Additive):
+    """Logistic regression on the members' labels."""
+
     name = "logistic-stacking"
-    summary = "Logistic regression on the members' labels."
 
     def values(self, outputs: Outputs) -> Array:
         return outputs.labels

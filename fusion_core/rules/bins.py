@@ -18,8 +18,9 @@ _TUNING_ROWS = 1024
 
 
 class Bins(Rule):
+    """The paper's class-based counter table. It rejects on an empty cell or a tie."""
+
     name = "bins"
-    summary = "The paper's class-based counter table. It rejects on an empty cell or a tie."
     tabular = True
     divisible = True
 
@@ -70,14 +71,16 @@ class Bins(Rule):
 
 
 class RankBins(Bins):
+    """The paper's rank-based counter table: by default a member's first class, second, and the rest."""
+
     name = "rank-bins"
-    summary = "The paper's rank-based counter table: by default a member's first class, second, and the rest."
     needs = "ranks"
 
 
 class SmoothedBins(Bins):
+    """Adds up the counters of nearby cells, weighing each less the more members differ."""
+
     name = "smoothed-bins"
-    summary = "Adds up the counters of nearby cells, weighing each less the more members differ."
     divisible = False
 
     @property
@@ -115,6 +118,7 @@ class SmoothedBins(Bins):
 
 
 class SmoothedRankBins(SmoothedBins):
+    """The smoothed table over ranks: each place that differs counts."""
+
     name = "smoothed-rank-bins"
-    summary = "The smoothed table over ranks: each place that differs counts."
     needs = "ranks"

@@ -31,8 +31,9 @@ def _filled(outputs: Outputs) -> Array:
 
 
 class Mean(Rule):
+    """The mean probability."""
+
     name = "mean"
-    summary = "The mean probability."
     needs = "probabilities"
 
     def score(self, state: State, outputs: Outputs) -> Array:
@@ -40,8 +41,9 @@ class Mean(Rule):
 
 
 class Product(Mean):
+    """The geometric mean, with a floor so that no member has a veto."""
+
     name = "product"
-    summary = "The geometric mean, with a floor so that no member has a veto."
 
     def score(self, state: State, outputs: Outputs) -> Array:
         lifted = np.log1p(outputs.known_scores / np.float32(_FLOOR))
@@ -49,8 +51,9 @@ class Product(Mean):
 
 
 class Median(Mean):
+    """The median probability. The mean breaks ties."""
+
     name = "median"
-    summary = "The median probability. The mean breaks ties."
 
     def score(self, state: State, outputs: Outputs) -> Array:
         ordered = outputs.known_scores.transpose(0, 2, 1).copy()
@@ -61,8 +64,9 @@ class Median(Mean):
 
 
 class Max(Mean):
+    """The highest probability. The mean breaks ties."""
+
     name = "max"
-    summary = "The highest probability. The mean breaks ties."
 
     def score(self, state: State, outputs: Outputs) -> Array:
         highest = np.fmax.reduce(outputs.known_scores, axis=1, initial=0)
@@ -70,8 +74,9 @@ class Max(Mean):
 
 
 class GreedyWeights(Rule):
+    """A weighted mean, built by adding the member that most lowers the Brier score (Caruana 2004)."""
+
     name = "greedy-weights"
-    summary = "A weighted mean, built by adding the member that most lowers the Brier score (Caruana 2004)."
     needs = "probabilities"
     costly = True
 
@@ -103,8 +108,9 @@ class GreedyWeights(Rule):
 
 
 class ProbabilityStacking(SampledRule):
+    """Logistic regression on the members' probabilities."""
+
     name = "probability-stacking"
-    summary = "Logistic regression on the members' probabilities."
     needs = "probabilities"
 
     def values(self, outputs: Outputs) -> Array:

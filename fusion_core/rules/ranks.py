@@ -13,24 +13,27 @@ class RankRule(Rule):
 
 
 class Borda(RankRule):
+    """The sum of the members' rank points."""
+
     name = "borda"
-    summary = "The sum of the members' rank points."
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return borda(outputs.known_scores)
 
 
 class HighestRank(RankRule):
+    """The best rank that any member gives."""
+
     name = "highest-rank"
-    summary = "The best rank that any member gives."
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return highest_rank(outputs.known_scores)
 
 
 class ReciprocalRank(RankRule):
+    """The sum of the reciprocal ranks."""
+
     name = "reciprocal-rank"
-    summary = "The sum of the reciprocal ranks."
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return reciprocal_rank(outputs.known_scores)

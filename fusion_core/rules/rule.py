@@ -48,7 +48,6 @@ class Rule:
     setting: Setting
 
     name: ClassVar[str]
-    summary: ClassVar[str]
     needs: ClassVar[Need] = "labels"
     costly: ClassVar[bool] = False  # Too slow to run on every replicate.
     tabular: ClassVar[bool] = False  # Its scores count training samples.

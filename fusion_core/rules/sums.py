@@ -10,8 +10,9 @@ from polyfuse.core.rules.rule import Rule, exponentiate
 
 
 class ZSum(Rule):
+    """The mean of the scores, each member's standardised over the classes of that sample."""
+
     name = "z-sum"
-    summary = "The mean of the scores, each member's standardised over the classes of that sample."
     needs = "scores"
     costly = True  # Partial classifiers must write out every score for it.
 
@@ -27,7 +28,8 @@ def _mean_z_scores(scores: Array) -> Array:
     for sample in range(len(scores)):
         total = means[sample]
         counts[:] = 0
-        for row in scores[sample]:
+        for member in range(scores.shape[1]):
+            row = scores[sample, member]
             size, centre, squares = 0.0, 0.0, 0.0
             for label in range(len(row)):
                 known = abs(row[label]) < np.inf

@@ -11,8 +11,9 @@ from polyfuse.core.rules.rule import Rule
 
 
 class Vote(Rule):
+    """The class that most members name."""
+
     name = "vote"
-    summary = "The class that most members name."
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return _add_votes(outputs.labels, np.ones(self.setting.n_members), self.setting.n_classes)
@@ -28,8 +29,9 @@ class _ByRecord(Rule):
 
 
 class WeightedVote(_ByRecord):
+    """A vote in which each member weighs the log odds of its being right."""
+
     name = "weighted-vote"
-    summary = "A vote in which each member weighs the log odds of its being right."
 
     def finish(self, state: State) -> State:
         odds = (state["right"].sum(1) + 0.5) / (state["wrong"].sum(1) + 0.5)
@@ -41,8 +43,9 @@ class WeightedVote(_ByRecord):
 
 
 class BestMember(_ByRecord):
+    """No fusion: the member that was right most often. Where it is missing, the next best."""
+
     name = "best-member"
-    summary = "No fusion: the member that was right most often. Where it is missing, the next best."
 
     def finish(self, state: State) -> State:
         order = np.argsort(-state["right"].sum(1), kind="stable")

@@ -81,11 +81,8 @@ def compare(hits: Array, sizes: Array, *, seed: int = 0) -> Comparison:
         if left_out.any():
             regrets.append(left_out @ (hits[:, best] - hits[:, chosen]) / (left_out @ sizes))
     optimism = max(float(np.mean(regrets)), 0.0) if regrets else 0.0
-    tied = [
-        other
-        for other in range(hits.shape[1])
-        if gain_interval(hits[:, best], hits[:, other], sizes)[1][0] <= 0
-    ]
+    leads = (gain_interval(hits[:, best], other, sizes, less=optimism)[1][0] for other in hits.T)
+    tied = [number for number, lead in enumerate(leads) if lead <= 0]
     return Comparison(best, float(hits[:, best].sum() / sizes.sum()) - optimism, tied)
 
 
