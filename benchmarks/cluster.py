@@ -225,7 +225,7 @@ def print_projected(plans, replicates):
             figures = (workers, growth * replicates, tasks, passed / 1e9, seconds, alone / seconds)
             rows.append([*(f"{figure:,.0f}" for figure in figures), limit])
     columns = ["Workers", "Replicates", "Tasks", "Moved at most, GB", "Seconds", "Speed-up", "Limited by"]
-    print("A projection, not a measurement. It assumes that the network and the store keep up.\n")
+    print("A projection, not a measurement. Tasks keep their size; the network and the store keep up.\n")
     print_table(columns, rows)
 
 

@@ -53,7 +53,8 @@ def _rule_change(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     """A change is beyond noise if the two 95% intervals do not meet."""
     first, second = (np.array(rule.get("interval") or [None, None], float) for rule in (before, now))
     apart = bool(first[1] < second[0] or second[1] < first[0])
-    return {**_change(before.get("accuracy"), now.get("accuracy")), "beyond_noise": apart}
+    eer = {"eer": _change(before.get("eer"), now["eer"])} if "eer" in now else {}
+    return {**_change(before.get("accuracy"), now.get("accuracy")), "beyond_noise": apart, **eer}
 
 
 def _redundancy_change(before: Arrays, now: Arrays) -> dict[str, Any] | None:
@@ -85,7 +86,7 @@ def _redundancy_change(before: Arrays, now: Arrays) -> dict[str, Any] | None:
 
 
 def _section(drift: dict[str, Any]) -> Section:
-    def accuracy(title: str, found: dict[str, Any]) -> list[str]:
+    def rate(title: str, found: dict[str, Any]) -> list[str]:
         points = f"{100 * found['change']:+.1f} points" + (
             ", beyond noise" if found.get("beyond_noise") else ""
         )
@@ -94,12 +95,10 @@ def _section(drift: dict[str, Any]) -> Section:
     def redundancy(title: str, found: dict[str, Any]) -> list[str]:
         return [title, f"{found['before']:.3f}", f"{found['now']:.3f}", f"{found['change']:+.3f}"]
 
-    accuracies = {"the recommendation": drift["estimate"], **drift["rules"]}
-    rows = [
-        accuracy(f"Accuracy of {name}", found)
-        for name, found in accuracies.items()
-        if found["change"] is not None
-    ]
+    rates = {"Accuracy of the recommendation": drift["estimate"]}
+    rates |= {f"Accuracy of {name}": rule for name, rule in drift["rules"].items()}
+    rates |= {f"EER of {name}": rule["eer"] for name, rule in drift["rules"].items() if "eer" in rule}
+    rows = [rate(title, found) for title, found in rates.items() if found["change"] is not None]
     if found := drift["redundancy"]:
         rows.append(redundancy("Mean redundancy", found["mean"]))
         rows += [

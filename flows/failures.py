@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from polyfuse.core.errors import RunError
+from polyfuse.core.errors import InputError, RunError
 
 RESUME = "Nothing is lost: run the same command again to resume."
 _USER_AND_PASSWORD = re.compile(r"(?<=://)[^/@\s:]*:[^@\s]*@|(?<=://)[^/@\s]*@")
@@ -27,9 +27,12 @@ def explained() -> Iterator[None]:
         yield
     except MemoryError as error:
         raise RunError(f"Memory ran out. {error} Use fewer --workers, or larger machines.") from error
+    except (InputError, RunError):
+        raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise RunError(f"The disk is full ({error.strerror}). Free some space. {RESUME}") from error
+        for cause in (error, error.__cause__):  # Dask wraps what stops a cluster from starting.
+            if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise RunError(f"The disk is full ({cause.strerror}). Free some space. {RESUME}") from error
         if "S3 error" in str(error) or "Error performing" in str(error):
             raise RunError(_s3_failure(str(error))) from None
         raise

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import dask.config
 from dask.utils import parse_timedelta
@@ -22,7 +22,7 @@ def patience() -> float:
 class Health:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._scheduler: Any = client.scheduler
+        self._scheduler = cast(Any, client.scheduler)
         self.address: str = self._scheduler.address
         self._patience = patience()
         self._checked = self._last_worked = time.monotonic()

@@ -1,13 +1,16 @@
 """Makes a Prefect flow of a job, so that a job's stages and their order are written once."""
 
 import inspect
+from contextlib import nullcontext
 from functools import cache, wraps
 from typing import Any
 
+import httpx
 from prefect import Flow
 from prefect.context import FlowRunContext
 
-from polyfuse.flows.failures import explained
+from polyfuse.core.errors import RunError
+from polyfuse.flows.failures import RESUME, explained
 from polyfuse.flows.parameters import job_named, model_of, recordable, validated
 from polyfuse.flows.stages import observed_by, observer
 from polyfuse.flows.tracking.connection import await_record, connected
@@ -18,8 +21,11 @@ from polyfuse.flows.tracking.placement import place
 class _Flow(Flow[..., dict[str, Any]]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """With no server set, Prefect would start one that has no password. Start ours instead."""
-        with connected(keep=True):
-            return super().__call__(*args, **kwargs)
+        with nullcontext() if FlowRunContext.get() else connected(keep=True):  # A subflow has its parent's.
+            try:
+                return super().__call__(*args, **kwargs)
+            except httpx.TransportError as error:
+                raise RunError(f"The connection to the Prefect server was lost. {RESUME}") from error
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return dict(recordable(parameters))

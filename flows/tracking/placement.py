@@ -3,18 +3,19 @@
 import datetime
 import os
 import re
-from typing import Any
-
-from prefect.client.schemas.objects import FlowRun
+from typing import TYPE_CHECKING, Any
 
 from polyfuse.core.errors import InputError
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.run import SUMMARY
 
+if TYPE_CHECKING:
+    from prefect.client.schemas.objects import FlowRun
+
 _SCHEDULED = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z-[0-9a-f]{6}")
 
 
-def place(job: str, values: dict[str, Any], run: FlowRun) -> tuple[dict[str, Any], str | None]:
+def place(job: str, values: dict[str, Any], run: "FlowRun") -> tuple[dict[str, Any], str | None]:
     """Return a job's parameters, and for a scheduled run the folder of the finished one before it."""
     output = values["output"]
     if run.work_pool_name and "://" not in output and not os.path.isabs(os.path.expanduser(output)):

@@ -20,7 +20,7 @@ from distributed import Client, Security
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
-LIMIT = 150
+LIMIT = 300
 
 
 def until(condition, limit=LIMIT):

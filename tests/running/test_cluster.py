@@ -191,6 +191,8 @@ def test_no_workers_then_a_frozen_scheduler_then_a_lost_one(small, endless, tmp_
                 start_of(job)
                 scheduler.suspend()
                 job.fail(1, "has not answered for 5 s")
+            with job_on(cluster) as job:
+                job.fail(1, "Cannot connect")
             scheduler.resume()
             until(lambda: cluster.n_tasks() == 0)
             with job_on(cluster) as job:

@@ -51,6 +51,18 @@ def test_drift_matches_rules_and_members_by_name(tmp_path):
     assert ["Accuracy of bins", "95.0%", "80.0%", "-15.0 points, beyond noise"] in table.rows
 
 
+def test_verification_runs_which_have_no_accuracy_drift_in_their_eer(tmp_path):
+    def verification(eer):
+        return {"estimate": None, "rules": {"sum": {"accuracy": None, "interval": None, "eer": eer}}}
+
+    before = Folder.at(tmp_path / "before")
+    with write_run(before, overwrite=False) as run:
+        run.publish({**verification(0.01), **ORIGIN}, "")
+    with write_run(Folder.at(tmp_path / "now"), overwrite=False) as run:
+        _, report = with_drift(verification(0.04), Report("", ""), run, ORIGIN, before)
+    assert report.sections[-1].blocks[1].rows == [["EER of sum", "1.0%", "4.0%", "+3.0 points"]]
+
+
 def test_a_damaged_earlier_run_costs_only_the_comparison(tmp_path):
     before = Folder.at(tmp_path / "before")
     with write_run(before, overwrite=False) as run:

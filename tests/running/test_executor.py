@@ -1,8 +1,8 @@
 import operator
-import threading
 import time
 
 import pytest
+from running.processes import until
 
 from polyfuse.core.errors import InputError, RunError
 from polyfuse.core.reduction import fold
@@ -81,7 +81,9 @@ def test_merges_run_before_further_counts_so_that_states_do_not_pile_up(tmp_path
     with connect(workers=1) as single:
         blocker = single.submit(hold)
         root = single.merge(lambda *_: note("m"), [single.submit(note, "c") for _ in range(32)])
-        threading.Timer(0.5, (tmp_path / "go").touch).start()
+        scheduler = blocker.client.cluster.scheduler
+        until(lambda: len(scheduler.tasks) == single.n_tasks)
+        (tmp_path / "go").touch()
         single.gather([blocker, root])
     order = (tmp_path / "order").read_text()
     assert order.index("m") < 16, order

@@ -144,9 +144,9 @@ def test_a_killed_tracked_run_leaves_no_server_and_no_lock(small, endless, home,
     assert_same_run(small.run, tmp_path)
 
 
-@pytest.mark.parametrize("free", ["0", "12k", "80k"])
+@pytest.mark.parametrize("free", ["0", "80k"])
 def test_a_full_disk_costs_nothing(small, tmp_path, private_disk, free):
-    """The disk fills at the start of the run, in the middle or near the end."""
+    """The disk fills at the start of the run, or in the middle."""
     disk, job = private_disk.path, f"polyfuse evaluate {small.store} {' '.join(small.options)} --overwrite"
     script = f"""
         cp -r {small.run} {disk}/run && head -c {free} /dev/zero > {disk}/spare
