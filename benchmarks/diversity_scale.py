@@ -3,13 +3,11 @@
 It needs Linux, and about 3 GB of disk in the temporary folder.
 """
 
-import logging
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
-from distributed import Client, LocalCluster
+from harness import small_workers, usage
 
 from polyfuse.core import redundancy
 from polyfuse.core.codes import code_dtype
@@ -50,12 +48,6 @@ def write_labels(folder, n_rows, n_members, n_classes):
     return redundancy(np.concatenate(checked), truth)
 
 
-def usage():
-    """Return this process's CPU seconds and peak megabytes."""
-    status = Path("/proc/self/status").read_text()
-    return time.process_time(), int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-
-
 def measure(client, shape):
     with tempfile.TemporaryDirectory() as folder:
         expected = write_labels(f"{folder}/store", *shape)
@@ -73,21 +65,7 @@ def measure(client, shape):
 if __name__ == "__main__":
     print("| Rows | Members | Classes | Wall, s | Workers' CPU, s | Tasks | A worker's peak so far, MB |")
     print("|---|---|---|---|---|---|---|")
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            memory_limit="1GB",
-            host="127.0.0.1",
-            protocol="tls://",
-            security=True,
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.ERROR,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
+    with small_workers() as client:
         measure(client, SHAPES[0])  # Workers import and compile.
         for shape in SHAPES:
             print(measure(client, shape), flush=True)

@@ -37,7 +37,7 @@ def require_room_for_pairs(n_members: int) -> None:
         )
 
 
-@stage("Measure diversity")
+@stage("Measuring diversity")
 def measure_diversity(session: Session, labels: Store) -> tuple[dict[str, Any], list[Section]]:
     """Write the pairwise matrices to the run, and return findings and report sections."""
     names = [str(name) for name in labels.read("member").tolist()]

@@ -23,7 +23,6 @@ from polyfuse.storage.folder import Folder
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.run import FUSER, read_summary
 
-_READING = Reading()
 # Each has `decide(fuser, store, executor)`, which yields blocks of columns in the data's order.
 _DECIDERS = {"classifier": "evaluation", "matchers": "matchers", "gallery": "identification"}
 Block = dict[str, Array]
@@ -33,7 +32,7 @@ def apply(
     run: Annotated[Location, Field(description="The folder that evaluate or identify wrote.")],
     data: Data,
     output: Annotated[Location, Field(description="The decisions: a .csv, .csv.gz, .parquet or .zarr.")],
-    reading: Reading = _READING,
+    reading: Reading = Reading(),
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
     workers: Workers = None,

@@ -13,8 +13,6 @@ from polyfuse.flows.session import Session, start
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store
 
-_PLAIN_FILES = Reading()
-
 
 def diversity(
     data: Data,
@@ -22,7 +20,7 @@ def diversity(
     members: Members = 100,
     subspace: Subspace = None,
     seed: Seed = 0,
-    reading: Reading = _PLAIN_FILES,
+    reading: Reading = Reading(),
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,

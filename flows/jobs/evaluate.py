@@ -25,7 +25,6 @@ from polyfuse.flows.options import (
 from polyfuse.flows.session import start
 from polyfuse.storage.reading import Reading
 
-_READING = Reading()
 _MEASURES = {"features": "accuracy", "outputs": "accuracy", "scores": "fmr", "trials": "fmr"}
 
 
@@ -79,7 +78,7 @@ def evaluate(
         Field(min_length=1, description="The last place of each interval of the rank-based tables."),
     ] = [1, 2],  # noqa: B006
     seed: Seed = 0,
-    reading: Reading = _READING,
+    reading: Reading = Reading(),
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
     workers: Workers = None,

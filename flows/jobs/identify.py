@@ -30,7 +30,6 @@ from polyfuse.storage.decisions import write_decisions
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store
 
-_PLAIN_FILES = Reading()
 _ROWS_WRITTEN = 2**16
 RuleName = Literal[tuple(RULES)]  # type: ignore[valid-type]
 
@@ -66,7 +65,7 @@ def identify(
     loss: Annotated[
         float, Field(gt=0, lt=1, description="The chance that calibrated-survivors may drop the true user.")
     ] = 0.01,
-    reading: Reading = _PLAIN_FILES,
+    reading: Reading = Reading(),
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,

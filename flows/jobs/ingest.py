@@ -16,8 +16,6 @@ from polyfuse.storage.folder import Folder
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store, StoreWriter, write_store
 
-_READING = Reading()
-
 
 def ingest(
     kind: Annotated[
@@ -25,7 +23,7 @@ def ingest(
     ],
     paths: Annotated[Locations, Field(description="Files, or folders of them.")],
     output: Output,
-    reading: Reading = _READING,
+    reading: Reading = Reading(),
     append: Annotated[bool, Field(description="Add the samples to the store, if there is one.")] = False,
     contact_sheet: Annotated[
         str | None, Field(description="A picture to write, which shows what was located in each image.")
