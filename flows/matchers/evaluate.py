@@ -75,7 +75,8 @@ def evaluate_matchers(
         findings["rules"][rule] |= describe_points(settings, fusion.sign(store.read("polarity")))
     fuser = Fuser.of(store, fusion, settings.calibration, threshold, truth)
     if promise:
-        attempt = _bound(session, plan, everyone.subjects, rule, promise[1])
+        n_rules = sum(not RULES[name].needs_gallery for name in tried)
+        attempt = _bound(session, plan, everyone.subjects, rule, promise[1], n_rules)
         findings["promise"] = describe_promise(attempt, promise[1], store)
         if attempt and attempt.granted:
             threshold = attempt.granted[0].threshold
@@ -187,11 +188,13 @@ def _fit(session: Session, plan: Plan, rule: str, fmr: float | None) -> tuple[Sc
 
 
 @stage("Bounding the false match rate")
-def _bound(session: Session, plan: Plan, subjects: Subjects, rule: str, fmr: float) -> Attempt | None:
+def _bound(
+    session: Session, plan: Plan, subjects: Subjects, rule: str, fmr: float, n_rules: int
+) -> Attempt | None:
     alone = plan.store.shape("member")[0] == 1 and rule == BEST_MEMBER
     if not subjects.known or subjects.n_mated < _FEWEST_SUBJECTS:
         return None
     training = None if alone else subjects.split(2, plan.seed * (_MOST_ROUNDS + 1) + _MOST_ROUNDS)[0]
-    pending = session.executor.submit(try_promise, plan, rule, training, fmr)
+    pending = session.executor.submit(try_promise, plan, rule, training, fmr, n_rules)
     attempt: Attempt = session.executor.gather([pending])[0]
     return attempt

@@ -86,7 +86,7 @@ def measure_members(plan: Plan, members: list[int]) -> dict[int, Figures]:
     return figures
 
 
-def try_promise(plan: Plan, rule: str, training: Array | None, fmr: float) -> Attempt:
+def try_promise(plan: Plan, rule: str, training: Array | None, fmr: float, n_rules: int) -> Attempt:
     """Fit on the `training` units, and bound the FMR on the others. A single matcher needs no training."""
     subjects = Subjects.of(plan.store)
     fusion = _fit(plan, Panel(plan.store, subjects, training), [rule])[0]
@@ -99,7 +99,8 @@ def try_promise(plan: Plan, rule: str, training: Array | None, fmr: float) -> At
     seen = score(test, [Scorer(fuse_whole, slice(0))], with_searches=False)[0].compared
     n_subjects = int(np.count_nonzero(seen.owners.exposure))
     calibration = Settings.of(seen).calibration
-    return Attempt(fusion, calibration, seen.det.n_non_mated, n_subjects, seen.promise(fmr, n_subjects))
+    granted = seen.promise(fmr, n_subjects, n_rules)
+    return Attempt(fusion, calibration, seen.det.n_non_mated, n_subjects, granted)
 
 
 def _fit(plan: Plan, panel: Panel, rules: list[str]) -> list[ScoreFusion]:

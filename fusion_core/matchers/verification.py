@@ -76,11 +76,12 @@ class Verification:
 
         return np.asarray(np.clip(crossing(excess, scale) * det.eer / crossing(*np.ones((2, 1))), 0, 1))
 
-    def promise(self, fmr: float, n_subjects: int) -> tuple[OperatingPoint, float] | None:
+    def promise(self, fmr: float, n_subjects: int, n_rules: int = 1) -> tuple[OperatingPoint, float] | None:
         """Return the most lenient point whose FMR is at most `fmr` at 95% confidence, and its bound.
 
         The bound is Clopper and Pearson's, on as many independent comparisons as these subjects are worth.
-        Thresholds are tried from strict to lenient, until one fails.
+        Thresholds are tried from strict to lenient, until one fails. If this rule was picked from
+        `n_rules` with these subjects in view, they share the risk, so the bound holds for any pick.
         """
         allowed = fmr * self.det.n_non_mated
         if allowed < PROMISE_ERRORS or n_subjects < PROMISE_SUBJECTS:
@@ -91,7 +92,7 @@ class Verification:
             point = self.det.at_false_matches(errors)
             effect = max(clustering, self._clustering(point, n_subjects))
             seen, size = point.false_matches / effect, point.non_mated / effect
-            if (bound := float(betaincinv(seen + 1, size - seen, 0.95))) > fmr:
+            if (bound := float(betaincinv(seen + 1, size - seen, 1 - 0.05 / n_rules))) > fmr:
                 break
             granted = point, bound
         return granted

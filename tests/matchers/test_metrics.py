@@ -122,6 +122,11 @@ def test_an_interval_stays_open_with_no_errors():
     assert open_limits(np.zeros(4000), 100) == pytest.approx((0, 1 - 0.025 ** (1 / 100)), abs=0.003)
 
 
+def test_a_rule_picked_from_many_gets_a_stricter_threshold():
+    seen = people(np.random.default_rng(5), 100, 0)
+    assert seen.promise(0.01, 100, n_rules=8)[0].threshold > seen.promise(0.01, 100)[0].threshold
+
+
 def test_promises_hold_when_errors_cluster_and_a_threshold_read_off_the_data_does_not():
     rng = np.random.default_rng(5)
     runs = [people(rng, 100, 0.4) for _ in range(100)]
