@@ -20,3 +20,12 @@ def listing(values: Iterable[object], most: int = 5) -> str:
     """
     first = [repr(str(value)) for value in islice(values, most + 1)]
     return ", ".join(first if len(first) <= most else [*first[:most], "..."])
+
+
+def counted(count: int, noun: str) -> str:
+    """Put a count before its noun, for a message.
+
+    >>> counted(1, "probe"), counted(1200, "class")
+    ('1 probe', '1,200 classes')
+    """
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s")

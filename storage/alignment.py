@@ -59,7 +59,7 @@ def match_members(known: Array, store: Store) -> Array:
     if places.min() < 0:
         raise InputError(
             f"Unknown member {listing(given[places < 0])}. The known members are {listing(known)}. "
-            "Rename it, or leave it out (--ignore leaves out a column)."
+            "Rename it or leave it out. For a column that is no member, pass --id, --label or --ignore."
         )
     return places
 
@@ -86,6 +86,6 @@ def _column_order(view: View, known: list[str], new: View, given: list[str]) -> 
     if extra := sorted(set(range(len(given))) - set(order.tolist())):
         raise InputError(
             f"View {view.name!r} has no column {listing(given[place] for place in extra)}. "
-            "Leave it out with --ignore."
+            "For a column that is no feature, pass --id, --label or --ignore."
         )
     return order

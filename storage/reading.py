@@ -25,6 +25,9 @@ class Reading(BaseModel):
     ignore: Annotated[list[str], Field(description="A column to leave out.")] = []
     reject_label: Annotated[str | None, Field(description="The output that means rejection.")] = None
     distance: Annotated[list[str], Field(description="Members whose scores are distances.")] = []
+    matcher: Annotated[
+        list[str], Field(description="A matcher's column, in a table of comparisons without labels or pairs.")
+    ] = []
     probes: Annotated[
         Literal["rows", "columns"], Field(description="Where the probes are in a score matrix.")
     ] = "rows"

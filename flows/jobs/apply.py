@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from polyfuse.core.codes import Array
-from polyfuse.core.errors import InputError
+from polyfuse.core.errors import InputError, counted
 from polyfuse.flows.cluster import connect
 from polyfuse.flows.options import Data, Location, Overwrite, Scheduler, Workers
 from polyfuse.flows.report.model import Report
@@ -64,8 +64,11 @@ def apply(
         counts = _write(output, blocks, saved.get("n_kept", 0), overwrite)
     warnings = list(store.manifest.get("notes", []))
     if counts["incomplete"]:
-        warnings.append(f"{counts['incomplete']:,} samples lack a kept member: see the column members_used.")
-    verdict = f"Decided on {counts['samples']:,} samples, of which {counts['rejected']:,} were rejected."
+        incomplete = counted(counts["incomplete"], "sample")
+        warnings.append(f"A kept member is missing from {incomplete}: see the column members_used.")
+    verdict = (
+        f"Decided on {counted(counts['samples'], 'sample')}, and rejected {counts['rejected']:,} of them."
+    )
     observer().show(Report("Decisions", verdict, warnings=warnings), str(Folder.at(output)))
     return {"output": str(Folder.at(output)), **counts}
 
@@ -74,7 +77,7 @@ def apply(
 def _write(output: str, blocks: Iterable[Block], n_kept: int, overwrite: bool) -> dict[str, int]:
     counts = dict.fromkeys(("samples", "rejected", "incomplete"), 0)
 
-    def counted(block: Block) -> Block:
+    def tallied(block: Block) -> Block:
         counts["samples"] += len(block["id"])
         counts["rejected"] += int(block["rejected"].sum())
         counts["incomplete"] += int(
@@ -82,7 +85,7 @@ def _write(output: str, blocks: Iterable[Block], n_kept: int, overwrite: bool) -
         )
         return block
 
-    write_decisions(output, map(counted, blocks), overwrite=overwrite)
+    write_decisions(output, map(tallied, blocks), overwrite=overwrite)
     return counts
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from polyfuse.core.diversity.groups import REDUNDANT
-from polyfuse.core.errors import InputError
+from polyfuse.core.errors import InputError, counted
 from polyfuse.flows.images import acquisition
 from polyfuse.flows.options import Data, Members, Output, Overwrite, Scheduler, Seed, Subspace, Workers
 from polyfuse.flows.redundancy import measure_diversity, require_room_for_pairs, some_names
@@ -82,8 +82,8 @@ def _verdict(findings: dict[str, Any]) -> str:
     n_members, groups = len(findings["accuracy"]), findings["groups"]
     if groups:
         return (
-            f"{sum(map(len, groups)):,} of {n_members:,} members repeat others, in {len(groups):,} "
-            f"group{'s' * (len(groups) > 1)} led by {some_names([group[0] for group in groups], 3)}."
+            f"{sum(map(len, groups)):,} of {n_members:,} members repeat others, in "
+            f"{counted(len(groups), 'group')} led by {some_names([group[0] for group in groups], 3)}."
         )
     if not findings["closest_pairs"]:
         return "Redundancy cannot be measured: it takes members whose answers vary within a class."

@@ -61,9 +61,11 @@ class Fuser:
             "*" if len(self.member) == 1 else _pattern(name)
             for name in self.member[self.polarity < 0].tolist()
         ]
+        # Without its labels, a table with a column per matcher would look like a matrix.
+        columns = {"matcher": self.member.tolist()} if store.kind == "trials" else {}
         arrays.seal(
             kind="matchers",
-            reading={"kind": "scores", **store.manifest["reading"], "distance": distances},
+            reading={"kind": "scores", **store.manifest["reading"], "distance": distances, **columns},
             rule=self.fusion.rule,
             n_kept=len(self.fusion.needed),
             state=list(self.fusion.state),

@@ -121,18 +121,19 @@ def _choose(evidence: Evidence, asked: list[str], seed: int) -> dict[str, Any]:
         gain, (low, high) = gain_interval(merit[:, best], merit[:, other], mated, less=less)
         # With many mated scores, the luck of where a threshold falls matters more than theirs.
         margin = 0.0 if by_rank else 1.96 * float(np.std(_errors(held[best]) - _errors(held[other])))
-        return {"gain": gain, "gain_interval": (min(low, gain - margin), max(high, gain + margin))}
+        return {"estimate": gain, "interval": (min(low, gain - margin), max(high, gain + margin))}
 
-    tied = [rule for at, rule in enumerate(candidates) if gain_on(at)["gain_interval"][0] <= 0]
+    tied = [rule for at, rule in enumerate(candidates) if gain_on(at)["interval"][0] <= 0]
     found = gain_on(compared.index(BEST_MEMBER), optimism) if evidence.is_split else {}
-    fuse = bool(found and found["gain_interval"][0] > 0 and len(evidence.members) > 1)
+    gain = {"gain": {"rule": candidates[best], **found}} if found else {}
+    fuse = bool(found and found["interval"][0] > 0 and len(evidence.members) > 1)
     if not fuse and BEST_MEMBER in candidates:
         best = candidates.index(BEST_MEMBER)
     # Choosing by accuracy itself would flatter it most, so that correction is on the safe side.
     hits, sizes = _per_unit(list(map(evidence.decisions, candidates)), "hits", "attempts")
     greedy = compare(hits, sizes, seed=seed)
     estimate = max(greedy.estimate - (hits[:, greedy.best].sum() - hits[:, best].sum()) / sizes.sum(), 0.0)
-    return {"recommended": candidates[best], "estimate": estimate, "fuse": fuse, "tied": tied, **found}
+    return {"recommended": candidates[best], "estimate": estimate, "fuse": fuse, "tied": tied, **gain}
 
 
 def _errors(splits: list[Figures]) -> Array:

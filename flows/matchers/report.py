@@ -7,6 +7,7 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import listing
 from polyfuse.core.matchers.rules import BEST_MEMBER, RULES
+from polyfuse.flows.evaluation.wording import points
 from polyfuse.flows.matchers.figures import CURVE_RATES, Figures
 from polyfuse.flows.matchers.findings import Evidence
 from polyfuse.flows.matchers.scoring import MOST_NON_MATED
@@ -35,7 +36,7 @@ def report_of(findings: Findings, evidence: Evidence, diversity: list[Section]) 
 
 
 def _accuracy(findings: Findings) -> str:
-    return "Rank 1" if "gallery" in findings else "Accuracy"
+    return "Rank-1" if "gallery" in findings else "Accuracy"
 
 
 def _rates(rows: dict[str, Findings]) -> list[str]:
@@ -53,14 +54,14 @@ def _verdict(findings: Findings) -> str:
         f"FNMR {percent(chosen['fnmr_at_fmr'][rate])} at FMR {rate}" for rate in _rates({rule: chosen})[:1]
     ]
     if len(findings["members"]) == 1:
-        advice = kept[0]
+        advice = f"From {kept[0]},"
     elif findings["fuse"]:
-        advice = f"Fuse {', '.join(kept) if len(kept) <= 5 else f'{len(kept)} matchers'} with {rule}"
+        advice = f"Fuse {', '.join(kept) if len(kept) <= 5 else f'{len(kept)} matchers'} with {rule}, and"
     elif rule == BEST_MEMBER:
-        advice = f"Do not fuse; use {kept[0]} alone"
+        advice = f"Do not fuse: use {kept[0]} alone, and"
     else:
-        advice = f"{rule} is not shown to beat the best matcher"
-    return f"{advice}: {', '.join(figures)}."
+        advice = f"Do not fuse: no rule that you named clearly beats the best matcher. With {rule},"
+    return f"{advice} expect {', '.join(figures)}."
 
 
 def _details(findings: Findings, evidence: Evidence) -> list[str]:
@@ -87,19 +88,21 @@ def _details(findings: Findings, evidence: Evidence) -> list[str]:
     if "gallery" in findings and evidence.is_split:
         apparent = percent(findings["rules"][findings["recommended"]]["apparent"])
         details.append(
-            f"Among all {findings['gallery']['all']:,} identities, fitted on them too, rank 1 is {apparent}."
+            f"Among all {findings['gallery']['all']:,} identities, fitted on them too, rank-1 is {apparent}."
         )
-    if "gain" in findings:
-        low, high = (100 * end for end in findings["gain_interval"])
-        criteria = "rank 1 and " * ("gallery" in findings) + "the operating points"
+    if "gain" in findings and findings["gain"]["rule"] != BEST_MEMBER:
+        gain = findings["gain"]
+        low, high = map(points, gain["interval"])
+        criteria = "rank-1 and " * ("gallery" in findings) + "the operating points"
         details.append(
-            f"Fusion gains {100 * findings['gain']:.1f} points on the best matcher ({low:.1f} to {high:.1f})"
+            f"Over the best matcher, {gain['rule']} gains {points(gain['estimate'])} "
+            f"points (paired 95% interval {low} to {high})"
             + ("." if RULES[findings["recommended"]].needs_gallery else f", averaged over {criteria}.")
         )
     if findings["fuse"] and (
         others := [rule for rule in findings["tied"] if rule != findings["recommended"]]
     ):
-        details.append(f"The data cannot tell it from {', '.join(others)}.")
+        details.append(f"Tied with {findings['recommended']}, within noise: {', '.join(others)}.")
     return details
 
 
@@ -165,7 +168,7 @@ def _rules(findings: Findings) -> Section:
     note = "Apparent figures come from fitting and scoring on all the data."
     if "gallery" in findings:
         note += (
-            f" Their gallery has all {findings['gallery']['all']:,} identities, and rank 1 falls as a "
+            f" Their gallery has all {findings['gallery']['all']:,} identities, and rank-1 falls as a "
             "gallery grows. Rules that rank a gallery have no threshold, and so no error rates."
         )
     glossary = " ".join(f"{rule}: {RULES[rule].description}." for rule in rules)

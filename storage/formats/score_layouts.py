@@ -116,6 +116,8 @@ def _lay_out(table: Table, reading: Reading, name: str, mated: bool | None) -> L
         ignored |= {at for at in (0, width - 1) if ROW_NUMBERS.fullmatch(table.names[at])}
     free = [at for at in range(width) if at not in {*roles.values(), *ignored}]
     score = [at for at in free if word(table.names[at]) in _SCORE]
+    if free and {word(table.names[at]) for at in free} <= set(map(word, reading.matcher)):
+        return Layout(table, name if free[1:] or score else table.names[free[0]], free, roles, mated=mated)
     if width == 2 and not score and not any(_holds_numbers(table, at) for at in free):
         return lay_out_truth(table, reading)
     labels = {word(cell) for cell in table.first_cells(roles["label"])} if "label" in roles else set()

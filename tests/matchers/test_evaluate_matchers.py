@@ -211,6 +211,17 @@ def test_trials_from_files_to_decisions(evaluate, apply):
     assert "whole gallery" in evaluate(new, "--rules", "borda", status=2).err
 
 
+@pytest.mark.parametrize("columns", [["x", "y"], ["id", "y", "x"], ["y"]])
+def test_new_trials_need_only_a_column_per_matcher(evaluate, apply, columns):
+    rng, mated = np.random.default_rng(0), np.arange(600) % 3 == 0
+    known = pd.DataFrame({"label": mated, **{name: rng.normal(size=600) + 2 * mated for name in "xy"}})
+    run = evaluate({"known.csv": known.to_csv(index=False)}, "--rules", "z-sum", *QUICK)
+    new = pd.DataFrame({"id": list("abc"), "x": [3.5, -1.5, 2.5], "y": [2.5, -0.5, 3.5]})
+    decided = apply(run, {"new.csv": new[columns].to_csv(index=False)})
+    assert decided["label"].tolist() == ["mated", "non-mated", "mated"]
+    assert decided["id"].tolist() == (list("abc") if "id" in columns else [0, 1, 2])
+
+
 def test_a_promise_holds_on_new_subjects_and_only_with_every_matcher(evaluate, apply, matrices):
     run = evaluate(matrices(160, x=2, y=2), "--promise", "fmr=0.01", "--rules", "z-sum", *QUICK)
     assert run.summary["promise"]["granted"]
