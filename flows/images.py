@@ -146,15 +146,22 @@ def _write_names(writer: StoreWriter, files: list["ImageFile"], views: Sequence[
         writer.put(f"feature_{index}", np.arange(view.width).astype("T"), [f"feature_{index}"])
 
 
-def acquisition(store: Store, accuracy: float | None) -> tuple[dict[str, Any], list[str]]:
-    """Return summary entries and warnings on failures to acquire, given the other samples' accuracy."""
+def acquisition(
+    store: Store, accuracy: float | None, enrolled: Array | None = None
+) -> tuple[dict[str, Any], list[str]]:
+    """Return summary entries and warnings on failures to acquire, given the other samples' accuracy.
+
+    In a search, that accuracy covers only the probes whose label is `enrolled`.
+    """
     if "failures" not in store.manifest:
         return {}, []
     failures = store.manifest["failures"]
     presented, overall = store.n_rows + len(failures), None
     if accuracy is not None and "truth" in store:
-        scored = int((store.read("truth") != MISSING).sum())
-        missed = sum(failure["label"] is not None for failure in failures)
+        truth = store.read("truth")
+        acquired = store.read("class")[truth[truth != MISSING]].tolist()
+        lost = [failure["label"] for failure in failures if failure["label"] is not None]
+        scored, missed = (_count_among(labels, enrolled) for labels in (acquired, lost))
         overall = accuracy * scored / max(scored + missed, 1)
     entry = {
         "presented": presented,
@@ -171,3 +178,13 @@ def acquisition(store: Store, accuracy: float | None) -> tuple[dict[str, Any], l
     if overall is not None:
         warning += f" With them counted as errors, accuracy is {percent(overall)}."
     return {"acquisition": entry}, [warning]
+
+
+def _count_among(labels: list[str], enrolled: Array | None) -> int:
+    if enrolled is None:
+        return len(labels)
+    from polyfuse.storage.formats.labels import match_names, names_of
+
+    counts = Counter(labels)
+    found = match_names(list(counts), names_of(enrolled)) >= 0
+    return int(found @ np.array(list(counts.values()), int))

@@ -14,7 +14,7 @@ from polyfuse.flows.identification.sources import Source
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.store import Store
 
-_REASONS = np.array(["", "not enrolled", "tie"])
+_REASONS = np.array(["not enrolled", "tie"])
 
 
 def decide(saved: Arrays, store: Store, executor: Executor) -> Iterator[dict[str, Array]]:
@@ -31,12 +31,13 @@ def decision_rows(gallery: SavedGallery, ids: Array, lists: Candidates) -> dict[
     """`nearest` is the first candidate whatever the answer: the label to use if nobody is a stranger."""
     first, lead = lists.users[:, 0], leads(lists, gallery.gate.rule)
     rejected, nobody = ~gallery.gate.accepts(lists), first == NOBODY
+    tied = ~nobody & (lead > gallery.gate.threshold)
     return {
         "id": ids,
         "label": np.ma.array(gallery.labels[first], mask=rejected),
         "confidence": gallery.gate.confidence(lists),
         "rejected": rejected,
-        "reason": _REASONS[rejected * (1 + (~nobody & (lead > gallery.gate.threshold)))],
+        "reason": np.ma.array(_REASONS[tied.astype(int)], mask=~rejected),
         "nearest": np.ma.array(gallery.labels[first], mask=nobody),
         "score": np.ma.array(lists.scores[:, 0] + 0, mask=nobody),
         "lead": lead,

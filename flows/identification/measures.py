@@ -66,6 +66,7 @@ def rule_findings(
         "recommended": rules[0],
         "protocol": "probes",
         "estimate": together[rules[0]]["accuracy"],
+        "interval": together[rules[0]]["interval"],
         "rules": together,
     }
     return findings | ({"views": views} if views else {})

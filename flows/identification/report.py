@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from polyfuse.core.errors import counted
 from polyfuse.core.identification.rules import RULES
 from polyfuse.core.matchers.det import Det
 from polyfuse.flows.report.model import Axis, Block, Curves, Report, Section, Table, percent, span
@@ -25,7 +26,8 @@ def build_report(findings: Findings, curves: dict[str, Det], warnings: list[str]
     if "window_choice" in findings:
         sections.append(_window_choice(findings["window_choice"]))
     title = (
-        f"{probes['count']:,} probes against {gallery['users']:,} users ({gallery['templates']:,} templates)"
+        f"{counted(probes['count'], 'probe')} against {counted(gallery['users'], 'user')} "
+        f"({counted(gallery['templates'], 'template')})"
     )
     return Report(title, _verdict(findings), _details(findings), warnings, sections)
 
@@ -33,14 +35,12 @@ def build_report(findings: Findings, curves: dict[str, Det], warnings: list[str]
 def _verdict(findings: Findings) -> str:
     rule, probes = findings["recommended"], findings["probes"]
     if not probes["enrolled"]:
-        named = findings["open_set"]["named"]
-        return (
-            f"{rule} names {named:,} of {probes['count']:,} probes, and rejects {probes['count'] - named:,}."
-        )
+        named, count = findings["open_set"]["named"], probes["count"]
+        return f"{rule} names {named:,} of {counted(count, 'probe')}, and rejects {count - named:,}."
     figures = findings["rules"][rule]
     return (
-        f"{rule} ranks the right user first for {percent(figures['accuracy'])} of {probes['enrolled']:,} "
-        f"probes (95% interval {span(figures['interval'])})."
+        f"{rule} ranks the right user first for {percent(figures['accuracy'])} of "
+        f"{counted(probes['enrolled'], 'probe')} (95% interval {span(figures['interval'])})."
     )
 
 
@@ -56,7 +56,7 @@ def _details(findings: Findings) -> list[str]:
         details.append(
             f"It turned away {percent(1 - gate['fpir'])} of {findings['probes']['strangers']:,} real ones."
         )
-    if gate["fnir"] is not None:
+    if gate["fnir"] is not None and gate["threshold"] >= 0:
         details.append(
             f"With the threshold, {percent(1 - gate['fnir'])} of enrolled probes are named rightly and "
             f"{percent(gate['misnamed'])} wrongly. If no probe can be a stranger, --fpir 1 names them all."

@@ -7,13 +7,14 @@ import numpy as np
 from pydantic import Field
 
 from polyfuse.core.codes import Array
-from polyfuse.core.errors import InputError, listing
+from polyfuse.core.errors import InputError, counted, listing
 from polyfuse.core.identification.candidates import Candidates
 from polyfuse.core.identification.matcher import Options
 from polyfuse.core.identification.rules import DEFAULT, RULES, any_windowed
 from polyfuse.core.identification.strangers import DEPTH
 from polyfuse.core.reduction import slices
 from polyfuse.flows.identification.apply import candidate_rows, decision_rows
+from polyfuse.flows.identification.copies import find_copies
 from polyfuse.flows.identification.measures import gate_figures, probe_counts, rule_findings
 from polyfuse.flows.identification.report import build_report
 from polyfuse.flows.identification.saved import SavedGallery
@@ -23,6 +24,7 @@ from polyfuse.flows.identification.sweeps import study_windows
 from polyfuse.flows.images import acquisition
 from polyfuse.flows.jobs.apply import with_failures
 from polyfuse.flows.options import CommaSeparated, Location, Output, Overwrite, Scheduler, Workers
+from polyfuse.flows.report.model import percent
 from polyfuse.flows.session import Session, start
 from polyfuse.flows.stages import stage
 from polyfuse.storage.alignment import column_names
@@ -108,7 +110,7 @@ def identify(
         )
 
         findings = rule_findings(names, outcomes, mates, len(roster), depth)
-        failures, warnings = acquisition(asked.store, findings["estimate"])
+        failures, warnings = acquisition(asked.store, findings["estimate"], enrolled=labels)
         findings |= {
             "fuse": len(store.views) > 1 or not names[0].startswith("whole-template"),
             "kept": [view.name for view in store.views],
@@ -118,6 +120,7 @@ def identify(
                 "failures": store.manifest.get("failures", []),
             },
             "probes": probe_counts(mates),
+            "copies": find_copies(session, enrolment, roster, asked, mates, first.ranks),
             "open_set": gate_figures(gate, lists, first, mates),
             **swept,
             **failures,
@@ -125,7 +128,7 @@ def identify(
         for entry in entries:
             findings |= entry.matcher.describe(entry.rules) if entry.alone is None else {}
         curves = {name: outcomes[None][name].open_set(mates) for name in findings["rules"] if labelled}
-        warnings += _warnings(findings, store, asked.store, entries, rules or [])
+        warnings += _warnings(findings, asked.store, entries, rules or [])
         return session.publish(findings, build_report(findings, curves, warnings))
 
 
@@ -175,11 +178,15 @@ def _write(
     session.run.results.put("rank", ranks, ["sample"])
 
 
-def _warnings(
-    findings: dict[str, Any], gallery: Store, probes: Store, entries: list[Entry], asked: list[Any]
-) -> list[str]:
-    warnings, counts = [], findings["probes"]
-    if gallery.digest == probes.digest:
+def _warnings(findings: dict[str, Any], probes: Store, entries: list[Entry], asked: list[Any]) -> list[str]:
+    warnings, counts, copies = [], findings["probes"], findings["copies"]
+    if 0 < copies["found"] < copies["checked"]:
+        warnings.append(
+            f"Copies of enrolled templates make these figures too high: {copies['found']:,} of the "
+            f"{copies['checked']:,} probes checked. On the others, rank-1 is "
+            f"{percent(copies['accuracy_without'])}."
+        )
+    elif copies["found"]:
         warnings.append(
             "The probes are the gallery's own templates, so these figures say nothing about new ones."
         )
@@ -189,11 +196,12 @@ def _warnings(
         )
     elif counts["strangers"]:
         warnings.append(
-            f"{counts['strangers']:,} probes have a label that is not enrolled; rank-1 leaves them out."
+            f"Rank-1 leaves out {counted(counts['strangers'], 'probe')} whose label is not enrolled."
         )
     if failed := findings["gallery"]["failures"]:
         warnings.append(
-            f"{len(failed):,} gallery samples failed to enrol ({listing(one['id'] for one in failed)})."
+            f"{counted(len(failed), 'gallery sample')} failed to enrol "
+            f"({listing(one['id'] for one in failed)})."
         )
     if not findings["open_set"]["stand_ins"]:
         warnings.append("The gallery has too few distinct users to say how often a stranger is named.")

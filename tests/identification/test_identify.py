@@ -49,6 +49,10 @@ def test_palm_images_with_one_that_cannot_be_read(polyfuse, real_data, tmp_path)
             for image in sorted(palm.iterdir())[:3]:
                 shutil.copyfile(image, tmp_path / session / palm.name / image.name)
     (tmp_path / "session2" / "p001" / "broken.jpg").write_bytes(b"no picture")
+    stranger = tmp_path / "session2" / "p050"  # Neither it nor its failure counts in rank-1.
+    stranger.mkdir()
+    shutil.copyfile(real_data / "palm/session2/p050/01.jpg", stranger / "01.jpg")
+    (stranger / "other.jpg").write_bytes(b"no picture")
     folders, run = (tmp_path / "session1", tmp_path / "session2"), tmp_path / "run"
     summary = polyfuse("identify", *folders, "--kind", "palm", "-o", run).summary
     assert summary["estimate"] == summary["views"]["lines"]["robust-windows"]["accuracy"] == 1
@@ -113,6 +117,24 @@ def test_strangers_are_counted_apart(polyfuse, people, table, tmp_path):
     assert {(row["label"], row["reason"]) for row in refused} == {("", "not enrolled")}
     closed = polyfuse("identify", gallery, probes, "-o", tmp_path / "closed", "--fpir", 1).summary
     assert closed["open_set"]["named"] == 120
+
+
+def test_probes_that_are_enrolled_templates_are_found(polyfuse, people, table, tmp_path):
+    templates = people(30, 5, noise=1.8)
+    gallery, found = table("g.csv", templates[:, :3], shuffle=True), {}
+    for name, part in {"new": slice(3, 5), "mixed": slice(2, 5), "old": slice(0, 2)}.items():
+        probes = table(f"{name}.csv", templates[:, part], columns=range(47, -1, -1))
+        found[name] = polyfuse(
+            "identify", gallery, probes, "-o", tmp_path / name, "--rules", "robust-windows"
+        )
+    honest = found["new"].summary["estimate"]
+    assert found["mixed"].summary["estimate"] > honest
+    assert found["mixed"].summary["copies"] == {"checked": 90, "found": 30, "accuracy_without": honest}
+    assert [("Copies of" in run.out, "own templates" in run.out) for run in found.values()] == [
+        (False, False),
+        (True, False),
+        (False, True),
+    ]
 
 
 def test_renaming_two_tied_identities_changes_no_figure(polyfuse, people, table, tmp_path):

@@ -1,0 +1,45 @@
+"""Finds probes that are copies of enrolled templates, which any rule gets right."""
+
+from typing import Any
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.identification.enrolment import Roster, owners_of, spread
+from polyfuse.flows.identification.sources import Source
+from polyfuse.flows.session import Session
+from polyfuse.flows.stages import stage
+
+_MOST_CHECKED, _MOST_VALUES = 4096, 2**22
+
+
+@stage("Checking the probes")
+def find_copies(
+    session: Session, gallery: Source, roster: Roster, probes: Source, mates: Array, ranks: Array
+) -> dict[str, Any]:
+    """Check a sample of the probes of the gallery's first block, so the cost does not grow with either."""
+    block = roster.blocks(gallery.width)[0]
+    rows = np.flatnonzero((mates >= 0) & (mates < len(block)))
+    rows = rows[spread(len(rows), int(np.clip(_MOST_VALUES // gallery.width, 1, _MOST_CHECKED)))]
+    copied = np.zeros(0, bool)
+    if len(rows):
+        enrolled = np.sort(block.rows[np.isin(owners_of(block.starts), mates[rows])])
+        (copied,) = session.executor.gather(
+            [session.executor.submit(_copied, gallery, enrolled, probes, rows)]
+        )
+    others = ranks[rows[~copied]]
+    return {
+        "checked": len(rows),
+        "found": int(copied.sum()),
+        "accuracy_without": (others == 1).mean() if len(others) else None,
+    }
+
+
+def _copied(gallery: Source, enrolled: Array, probes: Source, rows: Array) -> Array:
+    known = set(_keys(gallery.read(enrolled)))
+    return np.array([key in known for key in _keys(probes.read(rows))])
+
+
+def _keys(views: list[Array]) -> list[bytes]:
+    """In float32, so that a template is the same in a typed file as in text."""
+    return [row.tobytes() for row in np.hstack(views, dtype=np.float32)]
