@@ -5,33 +5,38 @@ points, fewer than the last place does; a member that is all NaN thus leaves the
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
+from polyfuse.core.errors import InputError
 from polyfuse.core.reduction import slices
 
 _BLOCK = 2**15  # Scores that are sorted at a time; they stay in the cache.
 _LAST = np.iinfo(np.int64).max
 
 
-def borda(scores: Array) -> Array:
+def borda(scores: ArrayLike) -> Array:
     """Return [sample, class]: the sum over members of K points for first place, down to 1 for last.
 
     >>> borda(np.array([[[0.9, 0.5, 0.5], [3.0, np.nan, 7.0]]])).tolist()
     [[5.0, 1.5, 4.5]]
     """
+    scores = _checked(scores)
     return _award(scores, scores.shape[2] + 1 - _ranks(scores), with_best=False)[0]
 
 
-def reciprocal_rank(scores: Array, offset: float = 60.0) -> Array:
+def reciprocal_rank(scores: ArrayLike, offset: float = 60.0) -> Array:
     """Return [sample, class]: the sum over members of 1 / (offset + rank)."""
+    scores = _checked(scores)
     # On this grid sums are exact, so the same ranks in another order still tie.
     points = np.round(2.0**42 / (offset + _ranks(scores))) / 2.0**42
     return _award(scores, points, with_best=False)[0]
 
 
-def highest_rank(scores: Array) -> Array:
+def highest_rank(scores: ArrayLike) -> Array:
     """Return [sample, class]: the most points that any member gives. The Borda count settles ties."""
+    scores = _checked(scores)
     _, n_members, n_classes = scores.shape
     total, best = _award(scores, n_classes + 1 - _ranks(scores), with_best=True)
     total /= 2 * n_members * n_classes + 1  # Less than the half point between two ranks.
@@ -39,7 +44,7 @@ def highest_rank(scores: Array) -> Array:
     return total
 
 
-def min_max_sum(scores: Array) -> Array:
+def min_max_sum(scores: ArrayLike) -> Array:
     """Return [sample, class]: the sum over members of scores scaled to 0..1 within each sample.
 
     Scores are finite or NaN. A class without any score is NaN.
@@ -47,12 +52,19 @@ def min_max_sum(scores: Array) -> Array:
     >>> min_max_sum(np.array([[[2.0, 4.0, 3.0], [7.0, 7.0, 7.0]]])).tolist()
     [[0.0, 1.0, 0.5]]
     """
+    scores = _checked(scores)
     n_samples, n_members, n_classes = scores.shape
     total = np.empty((n_samples, n_classes))
     for rows in slices(n_samples, max(2 * _BLOCK // max(n_members * n_classes, 1), 1)):
         block = np.ascontiguousarray(scores[rows], np.float64)
         _add_scaled(block, np.fmin.reduce(block, 2), np.fmax.reduce(block, 2), total[rows])
     return total
+
+
+def _checked(scores: ArrayLike) -> Array:
+    if (scores := np.asarray(scores)).ndim != 3:
+        raise InputError(f"Scores must be [sample, member, class], but their shape is {scores.shape}.")
+    return scores
 
 
 def _ranks(scores: Array) -> Array:

@@ -16,6 +16,8 @@ from polyfuse.core.diversity.tiles import class_sums, code_range, tiles
 from polyfuse.core.encoding import Encoded, encode
 from polyfuse.core.errors import InputError
 
+_MOST_FRACTIONS = 50  # A few could be the centres of bins.
+
 
 def conditional_mutual_information(outputs: Any, truth: Any) -> Array:
     """Return I(A; B | class) in nats (Vigneron 2007, eq. 23). The diagonal is H(A | class).
@@ -71,6 +73,12 @@ def _encode(outputs: Any, truth: Any) -> Encoded:
     coded = encode(outputs, truth)
     if not len(coded.classes) or not coded.labels.shape[1]:
         raise InputError("There must be at least one member, and one sample with a true label.")
+    fractions = sum(isinstance(label, float) and label % 1 > 0 for label in coded.others.tolist())
+    if fractions > max(len(coded.classes), _MOST_FRACTIONS):
+        raise InputError(
+            f"The outputs look like scores: they have {fractions:,} different fractions that are no class. "
+            "Give each member's labels, or the numbers of its bins."
+        )
     return coded
 
 

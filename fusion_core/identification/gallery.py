@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.errors import InputError
+from polyfuse.core.encoding import factorize
+from polyfuse.core.errors import InputError, listing
 from polyfuse.core.identification.candidates import NOBODY, Candidates
 from polyfuse.core.identification.enrolment import Roster, Templates
 from polyfuse.core.identification.matcher import Options
@@ -54,13 +55,17 @@ class Gallery:
             )
         named, labels = _as_views(templates), np.asarray(labels)
         values = list(named.values())
-        if labels.shape != (len(values[0]),) or not len(labels) or (labels != labels).any():
+        has_gaps = labels.dtype.kind in "fO" and (factorize(labels)[0] < 0).any()
+        if labels.shape != (len(values[0]),) or not len(labels) or has_gaps:
             raise InputError(f"A gallery needs templates, and a label for each; it has {len(values[0]):,}.")
         views = [View(name, view.shape[1]) for name, view in named.items()]
         roster, width = Roster.of(labels), sum(view.width for view in views)
         sampled, part = roster.sample(width)
         sample = _gather(values, part)
         self.rule, self.labels = rule, roster.labels
+        self._columns = {
+            name: list(view.columns) for name, view in _by_name(templates).items() if hasattr(view, "columns")
+        }
         self.matcher = family_of(rule).fit(views, sample, Options(windows, threshold, loss))
         if obstacle := self.matcher.obstacle(rule):
             raise InputError(f"{rule} cannot search this gallery: {obstacle}.")
@@ -74,7 +79,7 @@ class Gallery:
 
     def search(self, probes: Any, candidates: int = 10) -> Matches:
         """Return each probe's best users, and whether the first of them can be named."""
-        named, views = _as_views(probes), self.matcher.views
+        named, views = _as_views(self._in_known_order(probes)), self.matcher.views
         found, wanted = (
             {name: view.shape[1] for name, view in named.items()},
             {v.name: v.width for v in views},
@@ -95,6 +100,18 @@ class Gallery:
         labels = np.ma.masked_array(self.labels[users], users == NOBODY)
         return Matches(labels, lists.scores[:, :count], self.gate.accepts(lists), self.gate.confidence(lists))
 
+    def _in_known_order(self, probes: Any) -> dict[str, Any]:
+        """Where both sides are DataFrames, columns are matched by name."""
+        named = dict(_by_name(probes))
+        for name, known in self._columns.items():
+            if (given := list(getattr(named.get(name), "columns", known))) != known:
+                if differing := sorted(map(str, set(given) ^ set(known))):
+                    raise InputError(
+                        f"Only the gallery or only the probes have the columns {listing(differing)}."
+                    )
+                named[name] = named[name][known]
+        return named
+
     def _search(self, probes: list[Array], depth: int) -> Candidates:
         matcher, rules, survey = self.matcher, [self.rule], None
         if len(self._blocks) > 1 and any_windowed(rules):
@@ -106,9 +123,13 @@ class Gallery:
         return reduce(Candidates.merge, lists)
 
 
+def _by_name(templates: Any) -> dict[str, Any]:
+    return templates if isinstance(templates, dict) else {"features": templates}
+
+
 def _as_views(templates: Any) -> dict[str, Array]:
     named = {}
-    for name, values in templates.items() if isinstance(templates, dict) else [("features", templates)]:
+    for name, values in _by_name(templates).items():
         view = named[name] = np.asarray(values)
         if view.ndim != 2 or not view.shape[1] or view.dtype.kind not in "biuf":
             raise InputError(

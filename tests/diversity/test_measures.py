@@ -227,3 +227,10 @@ def test_the_approximate_chance_of_a_large_class_is_close(n_rows, n_labels, miss
     assert_allclose(
         redundancy(outputs, truth), twin.all_pairs(twin.redundancy, outputs, truth), rtol=0, atol=5e-4
     )
+
+
+def test_probabilities_are_not_taken_for_labels():
+    scores, truth = np.random.default_rng(0).random((60, 3)), np.arange(60) % 2
+    with pytest.raises(InputError, match="look like scores"):
+        redundancy(scores, truth)
+    assert_array_equal(redundancy(scores.round(1), truth), redundancy((10 * scores).round(), truth))

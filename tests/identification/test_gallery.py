@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -179,6 +180,8 @@ class TestEveryRule:
         (lambda: Gallery([[0, 1], [np.nan, 2]], [0, 1]), "row 1"),
         (lambda: Gallery([[0, 1], [1, 2]], [0]), "label for each"),
         (lambda: Gallery([[0, 1], [1, 2]], [0, np.nan]), "label for each"),
+        (lambda: Gallery([[0, 1], [1, 2]], ["a", None]), "label for each"),
+        (lambda: Gallery(pd.DataFrame({"x": [0, 1]}), [0, 1]).search(pd.DataFrame({"y": [0]})), "'x', 'y'"),
         (lambda: Gallery([["a"]], [0]), "must be numbers"),
         (lambda: Gallery([[0]], [0], rule="borda"), "rank-sum"),
         (lambda: Gallery([[0]], [0], fpir=2), "fpir"),
@@ -188,3 +191,10 @@ class TestEveryRule:
 def test_bad_arrays_are_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_the_columns_of_data_frames_are_matched_by_name():
+    known = pd.DataFrame(np.eye(3), columns=list("xyz"))
+    gallery = Gallery(known, list("abc"))
+    for probes in (known[list("zyx")], known.to_numpy()):
+        assert gallery.search(probes).labels[:, 0].tolist() == list("abc")

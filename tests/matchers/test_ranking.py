@@ -6,7 +6,16 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from twins import matchers as twin
 
-from polyfuse.core import borda, cmc, highest_rank, mate_ranks, min_max_sum, reciprocal_rank, top_candidates
+from polyfuse.core import (
+    InputError,
+    borda,
+    cmc,
+    highest_rank,
+    mate_ranks,
+    min_max_sum,
+    reciprocal_rank,
+    top_candidates,
+)
 
 NAN = np.nan
 FINITE = [0.0, -0.0, 1.0, 1 + 2**-52, 1 + 2**-51, -1.0, -1 - 2**-52, 1e-300, 7.0, NAN]
@@ -68,3 +77,10 @@ def test_a_tie_is_a_miss_whichever_identity_comes_first():
 
 def test_the_top_six_of_three_identities_are_three():
     assert top_candidates([[0.2, 0.9, 0.5]], 6).tolist() == [[1, 2, 0]]
+
+
+@pytest.mark.parametrize("rule", [*RULES, min_max_sum])
+def test_lists_will_do_but_not_a_table(rule):
+    assert rule([[[1, 3, 2], [0, 9, 5]]]).argsort().tolist() == [[0, 2, 1]]
+    with pytest.raises(InputError, match="sample, member, class"):
+        rule(np.ones((2, 3)))
