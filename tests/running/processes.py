@@ -171,6 +171,16 @@ def write_features(path, n_rows=300, n_features=24, seed=0, shift=0.6):
     return path
 
 
+def write_scores(folder):
+    rng = np.random.default_rng(0)
+    folder.mkdir()
+    for matcher in "abc":
+        scores = rng.normal(size=(40, 40)) + 2 * np.eye(40)
+        lines = [f"s{probe},s{reference},{score:.4f}" for (probe, reference), score in np.ndenumerate(scores)]
+        (folder / f"{matcher}.csv").write_text("\n".join(["probe,reference,score", *lines]))
+    return folder
+
+
 def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

@@ -10,7 +10,18 @@ from importlib.resources import files
 
 import pytest
 from distributed import Client, Security, WorkerPlugin
-from running.processes import LIMIT, ROOT, Process, assert_same_run, free_port, run, tls_cluster, until
+from running.processes import (
+    LIMIT,
+    ROOT,
+    Process,
+    assert_same_run,
+    free_port,
+    run,
+    tls_cluster,
+    until,
+    write_features,
+    write_scores,
+)
 
 from polyfuse.flows.jobs.evaluate import evaluate
 
@@ -38,6 +49,27 @@ def test_separate_workers_give_the_local_result(cluster, small, tmp_path):
     assert execution(tmp_path)["scheduler"] == cluster.address
     assert execution(small.run)["scheduler"] == "local"
     until(lambda: cluster.n_tasks() == 0)
+
+
+@pytest.mark.parametrize("job", ["every rule", "matchers", "identify", "diversity"])
+def test_every_other_job_and_its_fuser_give_the_local_result(cluster, small, polyfuse, tmp_path, job):
+    """Only between processes are results pickled, and arrays read-only."""
+    probes, scores = write_features(tmp_path / "probes.csv", seed=1), write_scores(tmp_path / "scores")
+    arguments, batch = {
+        "every rule": (["evaluate", small.store, "--members", 8, "--folds", 3, "--keep", 4], probes),
+        "matchers": (["evaluate", scores, "--kind", "scores", "--replicates", 20], scores),
+        "identify": (["identify", small.store, probes], probes),
+        "diversity": (["diversity", small.store, "--members", 8], None),
+    }[job]
+    polyfuse(*arguments, "-o", tmp_path / "local")
+    with cluster.polyfuse(*arguments, "-o", tmp_path / "remote") as remote:
+        remote.finish()
+    assert_same_run(tmp_path / "local", tmp_path / "remote")
+    if batch:
+        polyfuse("apply", tmp_path / "local", batch, "-o", tmp_path / "local.csv")
+        with cluster.polyfuse("apply", tmp_path / "remote", batch, "-o", tmp_path / "remote.csv") as remote:
+            remote.finish()
+        assert (tmp_path / "remote.csv").read_text() == (tmp_path / "local.csv").read_text()
 
 
 def test_a_callers_own_client_is_used_and_left_open(cluster, small, tmp_path):

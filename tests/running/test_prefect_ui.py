@@ -306,3 +306,13 @@ def test_serve_joins_a_server_and_keeps_the_schedules_and_defaults_that_it_finds
     assert [(found["schedule"]["cron"], found["active"]) for found in deployment["schedules"]] == [
         ("0 0 29 2 *", True)
     ]
+
+
+def test_serve_takes_its_password_from_the_environment_and_refuses_a_port_in_use(tmp_path):
+    with serving(tmp_path, PREFECT_SERVER_API_AUTH_STRING="me:chosen") as (_, url):
+        assert len(Api(base_url=f"{url}/api", auth=("me", "chosen"), timeout=LIMIT).find("flows")) == len(
+            FLOWS
+        )
+        with Process("polyfuse", "serve", "--port", url.rpartition(":")[2], PREFECT_HOME=tmp_path) as second:
+            second.fail(2, "is not free")
+    assert not (tmp_path / "home/polyfuse-password").exists()
