@@ -11,7 +11,9 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import slices
 from polyfuse.core.rules import satisfies
+from polyfuse.core.rules.rule import Need
 from polyfuse.core.verdict.confidence import levels_of
+from polyfuse.flows.evaluation.candidates import BASELINE
 from polyfuse.flows.evaluation.fuser import Fuser
 from polyfuse.flows.evaluation.sources import Source
 from polyfuse.flows.executor import Executor
@@ -74,10 +76,11 @@ class _Outputs:
     @classmethod
     def of(cls, fuser: Fuser, source: Source) -> "_Outputs":
         store = source.store
-        if not satisfies(source.offers, fuser.rule.needs):
+        own = fuser.rule.name == BASELINE and fuser.rule.setting.probabilities
+        needs: Need = "probabilities" if own else fuser.rule.needs
+        if not satisfies(source.offers, needs):
             raise InputError(
-                f"The fuser's rule, '{fuser.rule.name}', needs {fuser.rule.needs}, "
-                f"and the data gives {source.offers}."
+                f"The fuser's rule, '{fuser.rule.name}', needs {needs}, and the data gives {source.offers}."
             )
         members = match_members(fuser.members, store)
         columns = np.flatnonzero(np.isin(members, fuser.used))

@@ -1,6 +1,7 @@
 """Evaluates classifiers: the stages in their order, and what comes of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ def evaluate_classifiers(
             f"--folds is {resampling.n_splits}, but there are only {n_units} {census.unit} to share."
         )
     require_room_for_pairs(len(names))
+    if source.offers == "probabilities" and (not rules or BASELINE in rules):  # It may be the one saved.
+        source = replace(source, setting=replace(source.setting, probabilities=True))
     candidates, left_out = choose_candidates(source, rules, keep)
     evaluation = Evaluation(session, source, design)
 

@@ -16,7 +16,7 @@ from polyfuse.flows.executor import Executor, Pending, Tasks
 _COPIES = 3  # A merge holds both halves, their union and the result.
 _MOST_SPLITS = 25  # In one batch, which is also what an interruption can cost.
 _TASKS_PER_THREAD = 4
-_FEWEST_PARTS = 4
+_FEWEST_PARTS = _FEWEST_BATCHES = 4
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Plan:
             fair = len(blocks) / max(_TASKS_PER_THREAD * executor.threads / 2, _FEWEST_PARTS)
             part_blocks = power_of_two_within(min(fair, budget / (decisions * source.block_rows)))
         per_split = largest + members + n_rows + decisions * min(part_blocks * source.block_rows, n_rows)
-        batches = _TASKS_PER_THREAD * (1 if spread else executor.threads)
+        n_parts = ceil(len(blocks) / part_blocks)
+        batches = max(_FEWEST_BATCHES, ceil(_TASKS_PER_THREAD * executor.threads / n_parts))
         batch_splits = max(min(budget // per_split, ceil(n_splits / batches), _MOST_SPLITS), 1)
         parts = [blocks[some] for some in slices(len(blocks), part_blocks)]
         # A second batch keeps the workers busy while the first one's last merge runs.

@@ -100,7 +100,7 @@ class Source:
         """Return a block of features, one array per view, or of stored outputs."""
         if self.ensemble:
             return self.features(rows)
-        if need == "labels":
+        if need == "labels" and not self.setting.probabilities:
             return Outputs(self.column("labels", rows))
         outputs: Outputs = self._once(("outputs", rows.start), partial(self._ranked, rows))
         return outputs

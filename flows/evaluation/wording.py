@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from polyfuse.core.errors import counted
 from polyfuse.flows.redundancy import some_names
 from polyfuse.flows.report.model import percent, span
 
@@ -58,10 +59,10 @@ def details(found: Findings) -> list[str]:
     if "promise" in found:
         said.append(_promise(found["promise"]))
     said += _fewer_members(found)
-    splits = "bootstrap replicates" if found["protocol"] == "oob" else "folds"
+    splits = counted(data["splits"], "bootstrap replicate" if found["protocol"] == "oob" else "fold")
     groups = f" in {data['groups']:,} groups that are held out whole" if data["groups"] else ""
     said.append(
-        f"Figures are held out, over {data['splits']:,} {splits} of {data['samples']:,} samples{groups} and "
+        f"Figures are held out, over {splits} of {data['samples']:,} samples{groups} and "
         f"{data['classes']:,} classes. The estimate is corrected for the rule's having been chosen."
     )
     return said
@@ -72,11 +73,9 @@ def warnings(found: Findings) -> list[str]:
     said = [text.format(some_names(checks[kind])) for kind, text in _SUSPICIONS.items() if checks.get(kind)]
     if groups := [some_names(group, 4, " = ") for group in checks.get("duplicates", [])]:
         said.append(f"The same labels on every sample: {some_names(groups, 4, '; ')}.")
-    if data["unlabelled"]:
-        said.append(f"{data['unlabelled']:,} samples have no true class, and are left out.")
     if data["classes_of_one"]:
         said.append(
-            f"{data['classes_of_one']:,} classes have one sample, so the figures say nothing about them."
+            f"The figures say nothing about {counted(data['classes_of_one'], 'class')} of one sample."
         )
     return said
 
@@ -96,17 +95,20 @@ def _fewer_members(found: Findings) -> list[str]:
     )
     if size == curve["members"][-1]:
         return []
-    return [f"{size} members came within {100 * _CLOSE:g} points of all of them: try --keep {size}."]
+    return [
+        f"{counted(size, 'member')} came within {100 * _CLOSE:g} points of all of them: try --keep {size}."
+    ]
 
 
 def _promise(promise: Findings) -> str:
     target, unit = f"{100 * promise['accuracy']:.10g}%", promise["unit"]
     if promise["granted"]:
         return (
-            f"Promise granted: at least {target} of accepted decisions are right, with "
-            f"{percent(1 - promise['risk'], 0)} "
-            f"confidence. The fuser accepts a confidence of {promise['threshold']:.6g} or more, which was "
-            f"{percent(promise['coverage'])} of the {promise['set_aside']:,} {unit} set aside to test it."
+            f"Promise granted: with {percent(1 - promise['risk'], 0)} confidence, "
+            f"at least {target} of accepted "
+            f"decisions are right. The fuser accepts a confidence of {promise['threshold']:.6g} or more, as "
+            f"{percent(promise['coverage'])} of the {promise['set_aside']:,} "
+            f"{unit} set aside for the test had."
         )
     cause = (
         f"At the error rate seen, it would take about {promise['needed']:,} {unit}."

@@ -18,7 +18,8 @@ class Prototypes(Family):
     def draw(
         cls, view: View, n_classes: int, n_members: int, subspace: int | None, rng: np.random.Generator
     ) -> Self:
-        size = min(subspace or min(max(view.width // 4, 4), 32), view.width)
+        usual = min(max(view.width // 4, 4), 32, max(view.width - 1, 1))  # On a whole view, all are the same.
+        size = min(subspace or usual, view.width)
         positions = [np.sort(rng.choice(view.width, size, replace=False)) for _ in range(n_members)]
         return cls(view, n_classes, np.array(positions, np.int64).reshape(n_members, size))
 

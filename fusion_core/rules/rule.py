@@ -28,6 +28,7 @@ class Setting:
     n_members: int
     rank_edges: tuple[int, ...] = (1, 2)
     decay: float | None = None  # Of the smoothed tables. None tunes it.
+    probabilities: bool = False  # The best member brings its own, for its confidence.
     partition: tuple[int, int] = (0, 1)  # This table holds one part, of so many, of the cells.
 
 

@@ -9,6 +9,8 @@ from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.rule import Rule
 
+_FLOOR = 1e-9
+
 
 class Vote(Rule):
     """The class that most members name."""
@@ -61,6 +63,12 @@ class BestMember(_ByRecord):
             ]
             labels[gaps] = outputs.labels[gaps, members[gaps]]
         named = np.flatnonzero((labels >= 0) & (labels < n_classes))
+        if self.setting.probabilities:
+            scores = (
+                np.nan_to_num(outputs.known_scores[np.arange(len(outputs)), members]).astype(float) + _FLOOR
+            )
+            scores[named, labels[named]] += _FLOOR  # The member's own label settles a tie.
+            return np.asarray(scores)
         scores = np.ones((len(outputs), n_classes))
         scores[named, labels[named]] += state["odds"][members[named], labels[named]] * (n_classes - 1)
         return scores

@@ -23,31 +23,32 @@ def suspect_members(labels: Array, truth: Array, n_classes: int) -> dict[str, li
     found: dict[str, list[int]] = {"at_chance": [], "classes_mixed_up": []}
     errors, answers = np.zeros((2, labels.shape[1]))
     for member, useful in enumerate(above_chance(labels, truth, n_classes)):
-        named = (labels[:, member] >= 0) & (labels[:, member] < n_classes)
+        named = labels[:, member] >= 0
         said, true = labels[named, member].astype(np.intp), truth[named].astype(np.intp)
         errors[member], answers[member] = np.count_nonzero(said != true), len(said)
-        if len(said) and said.min() == said.max():
+        if not len(said) or said.min() == said.max():
             continue  # A constant member is reported as such.
-        if _gain_from_renaming(said, true, n_classes) > 0.05 * len(said) + _SIGMAS * np.sqrt(len(said)):
+        gain = _gain_from_renaming(said, true, max(n_classes, said.max() + 1))
+        if gain > 0.05 * len(said) + _SIGMAS * np.sqrt(len(said)):
             found["classes_mixed_up"].append(member)
         elif not useful:
             found["at_chance"].append(member)
     return {**found, "scored_on_training_data": _too_good(errors, answers)}
 
 
-def _gain_from_renaming(said: Array, true: Array, n_classes: int) -> int:
+def _gain_from_renaming(said: Array, true: Array, n_labels: int) -> int:
     """Return the hits won by renaming labels one to one, as learnt on one half and counted on the other."""
-    pairs, counts = np.unique(said[::2] * n_classes + true[::2], return_counts=True)
-    sources, targets = np.divmod(pairs[np.argsort(counts, kind="stable")], n_classes)
-    usual_class, usual_label = np.arange(n_classes), np.arange(n_classes)
+    pairs, counts = np.unique(said[::2] * n_labels + true[::2], return_counts=True)
+    sources, targets = np.divmod(pairs[np.argsort(counts, kind="stable")], n_labels)
+    usual_class, usual_label = np.arange(n_labels), np.arange(n_labels)
     usual_class[sources], usual_label[targets] = targets, sources  # The most frequent pair is written last.
-    mutual = usual_label[usual_class] == np.arange(n_classes)
-    renamed = np.where(mutual, usual_class, np.arange(n_classes))
-    if len(np.unique(renamed)) < n_classes - n_classes // 4:  # Merging labels is no renaming.
+    mutual = np.flatnonzero(usual_label[usual_class[np.unique(sources)]] == np.unique(sources))
+    if len(mutual) < 0.75 * len(
+        np.unique(targets)
+    ):  # Merging labels into the commonest class is no renaming.
         return 0
-    return 2 * int(
-        np.count_nonzero(renamed[said[1::2]] == true[1::2]) - np.count_nonzero(said[1::2] == true[1::2])
-    )
+    before, after = (np.count_nonzero(given == true[1::2]) for given in (said[1::2], usual_class[said[1::2]]))
+    return 2 * int(after - before)
 
 
 def _too_good(errors: Array, answers: Array) -> list[int]:

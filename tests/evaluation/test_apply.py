@@ -150,6 +150,18 @@ def test_a_promise_holds_and_covers_only_complete_samples(evaluate, apply, tmp_p
     assert "lacks 'm4'" in apply(write_table(tmp_path / "new.csv", labels[:, :4]), status=2)
 
 
+def test_a_lone_models_own_probabilities_carry_a_promise(evaluate, apply, tmp_path, rng):
+    probabilities, truth = noisy_probabilities(rng, 9000, [2.5])
+    old = write_members(tmp_path / "old", probabilities[:4000], range(4), rng)
+    summary = evaluate(
+        old, *OUTPUTS, *truth_file(tmp_path, truth[:4000]), "--promise", "accuracy=0.97"
+    ).summary
+    assert (summary["recommended"], summary["promise"]["granted"]) == ("best-member", True)
+    assert summary["estimate"] < 0.93
+    decided = apply(write_members(tmp_path / "new", probabilities[4000:], range(4), rng)).sort_values("id")
+    assert (decided["label"] == truth[4000:])[~decided["rejected"]].mean() == pytest.approx(0.98, abs=0.012)
+
+
 def test_a_refused_promise_says_how_much_data_it_would_take(evaluate, votes_file):
     done = evaluate(votes_file, *OUTPUTS, "--promise", "accuracy=0.995")
     promise = done.summary["promise"]

@@ -162,7 +162,7 @@ def test_unlabelled_samples_and_lone_classes_are_stated(evaluate, tmp_path, rng)
     done = evaluate(write_table(tmp_path / "gaps.csv", features, truth), *PAPER)
     assert (done.summary["data"]["unlabelled"], done.summary["data"]["classes_of_one"]) == (20, 1)
     assert done.summary["estimate"] > 0.95
-    assert "20 samples have no true class" in done.out
+    assert "20 samples have no label" in done.out
 
 
 @pytest.mark.parametrize(

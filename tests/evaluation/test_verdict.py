@@ -91,6 +91,11 @@ def test_honest_members_raise_no_suspicion(rng):
     assert not any(suspect_members(labels, truth, 4).values())
 
 
+def test_classes_counted_from_one_are_mixed_up(rng):
+    labels, truth = noisy_labels(rng, 500, [0.9, 0.9], 3)
+    assert suspect_members(labels + np.array([0, 1]), truth, 3)["classes_mixed_up"] == [1]
+
+
 def test_the_checks_name_each_faulty_member(evaluate, tmp_path, rng):
     labels, truth = noisy_labels(rng, 1000, [0.85] * 4)
     faulty = [

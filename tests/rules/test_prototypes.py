@@ -92,6 +92,10 @@ def test_members_are_shared_equally_and_see_a_quarter_of_their_view():
     ]
 
 
+def test_members_of_a_narrow_view_still_differ():
+    assert len(np.unique(Ensemble.draw([View("a", 4)], 3, 100, None, 0).families[0].positions, axis=0)) == 4
+
+
 @given(st.lists(st.integers(0, 4), min_size=6, max_size=60), st.integers(0, 100))
 def test_a_replicate_keeps_class_sizes_and_folds_hold_each_row_out_once(classes, seed):
     truth = np.array(classes)
