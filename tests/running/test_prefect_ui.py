@@ -4,11 +4,12 @@ import json
 import re
 import shutil
 import stat
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import httpx
 import pytest
+from playwright.sync_api import TimeoutError as BrowserTimeout
 from playwright.sync_api import expect, sync_playwright
 from running.processes import LIMIT, ROOT, Process, assert_same_run, run, until, write_features
 
@@ -117,6 +118,18 @@ def fill_in(form, data, output, **numbers):
         form.get_by_role("spinbutton", name=re.compile(f"^{name}")).fill(str(value))
 
 
+def send(page, button, address):
+    """Click until the server has accepted a form. On a busy machine, one click does not always do."""
+
+    def sent():
+        with suppress(BrowserTimeout):
+            with page.expect_request(address, timeout=15_000) as request:
+                button.click()
+            return request.value.response().ok
+
+    until(sent)
+
+
 def start_from_form(page, server, flow, name, data, rules=(), **numbers):
     page.goto(f"{server.url}/v2/deployments/deployment/{server.api.deployment(flow)['id']}/run")
     page.get_by_role("textbox", name="Run Name").fill(name)
@@ -127,8 +140,7 @@ def start_from_form(page, server, flow, name, data, rules=(), **numbers):
         for rule in rules:
             page.get_by_role("option", name=rule, exact=True).click()
         page.keyboard.press("Escape")
-    page.get_by_role("button", name="Submit").click()
-    page.wait_for_url(lambda url: not url.endswith("/run"))
+    send(page, page.get_by_role("button", name="Submit"), "**/create_flow_run")
     return server.api.run_named(name)
 
 
@@ -208,7 +220,7 @@ def test_a_schedule_fires_into_new_folders_and_reports_drift(page, server, polyf
     dialog.get_by_role("tab", name="Cron").click()
     dialog.get_by_role("textbox", name="Value").fill("* * * * *")
     fill_in(dialog, store, "nightly", members=8, replicates=6)
-    dialog.get_by_role("button", name="Save").click()
+    send(page, dialog.get_by_role("button", name="Save"), "**/schedules")
     (schedule,) = until(lambda: server.api.deployment("evaluate")["schedules"])
     try:
         (first,) = until(lambda: list(series.glob("*/summary.json"))[:1])
