@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from harness import HEADER, POLYFUSE, process_seconds, row, seconds
 
 from polyfuse.flows.jobs.ingest import ingest
-from polyfuse.storage.formats.delimited import _database
+from polyfuse.storage.formats.dialect import database
 from polyfuse.storage.store import Store
 
 TARGET = 0.67
@@ -76,13 +76,13 @@ def readers(files, suffix):
     """Each reads all files into Arrow, on one thread, and returns the number of rows."""
     if suffix == ".parquet":
         return {"pyarrow": lambda: sum(len(pq.read_table(path, use_threads=False)) for path in files)}
-    database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+    connection = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
     names = {"string": "VARCHAR", "int64": "BIGINT", "double": "DOUBLE"}
     types = {path: {field.name: names[str(field.type)] for field in files[path]} for path in files}
 
     def parse(options):
         queries = (f"FROM read_csv('{path}', header=true{options(path)})" for path in files)
-        return sum(len(database.sql(query).to_arrow_table()) for query in queries)
+        return sum(len(connection.sql(query).to_arrow_table()) for query in queries)
 
     return {
         "DuckDB": lambda: parse(lambda path: ""),
@@ -106,7 +106,7 @@ def compare(name, kind, suffix, make, folder):
 
 
 if __name__ == "__main__":
-    _database().execute("SET threads = 1")
+    database().execute("SET threads = 1")
     print(HEADER)
     for name, case in CASES.items():
         if all(word in name for word in sys.argv[1:]):

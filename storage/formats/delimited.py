@@ -1,19 +1,18 @@
-"""CSV and its relatives. DuckDB finds the delimiter and parses the rows."""
+"""CSV and its relatives. Python decodes the text, and DuckDB parses it in the dialect that it sniffed."""
 
 import codecs
 import csv
-import glob
 import gzip
+import io
 import os
 import re
-import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
+from threading import Thread
 from typing import IO, Any
 
 import duckdb
@@ -23,6 +22,7 @@ import pyarrow as pa
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.storage import limits
+from polyfuse.storage.formats import dialect
 from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, refusing
 from polyfuse.storage.formats.text import (
     ABSENT_WORDS,
@@ -35,44 +35,13 @@ from polyfuse.storage.formats.text import (
 )
 from polyfuse.storage.reading import Reading
 
-_MOST_THREADS = 4  # Each holds buffers of its own, and more would outrun the writer.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_DIALECT = """header=false, quote='"', escape='"', comment='', hive_partitioning=false"""
-_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")  # 1,234 proves nothing.
-_ONLY_DECIMAL_COMMAS = re.compile(r"(?=.*[;\t])([^,]|(?<=\d),(?=\d))*+")
+_ONLY_SPACES = re.compile(r'((?<![^\n,;\t|"])"[^"]*")|^ +$', re.M)  # A quoted cell is matched to be kept.
 _WORDS = {**dict.fromkeys(ABSENT_WORDS, "nan"), "true": "1", "false": "0"}
 
 
 def read_tables(path: Path, reading: Reading) -> list[Table]:
     return [Delimited(path, reading)]
-
-
-@cache
-def _database() -> duckdb.DuckDBPyConnection:
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(
-        config={**offline, "temp_directory": "", "threads": min(os.cpu_count() or 1, _MOST_THREADS)}
-    )
-    database.execute("SET enable_progress_bar = false")
-    return database
-
-
-def _literal(text: str) -> str:
-    """Quote text for DuckDB. A bound parameter would make it import pandas."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def _file(path: str | Path) -> str:
-    return _literal(glob.escape(str(Path(path).absolute())))
-
-
-def _sniff(lines: list[str]) -> str:
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as sample, suppress(duckdb.Error):
-        sample.writelines(lines)
-        sample.flush()
-        query = f"SELECT Delimiter FROM sniff_csv({_file(sample.name)}, {_DIALECT}, all_varchar=true)"
-        return str(_database().cursor().sql(query).fetchall()[0][0])
-    return ""
 
 
 def _without_empty_rows(batch: Column) -> Column:
@@ -93,37 +62,32 @@ class Delimited(Table):
         """`copy` is a temporary file that holds the content of `path` as text."""
         self.path, self.has_header = path, reading.header
         self._copy, self._source = copy, Path(copy.name) if copy else path
-        self._zipped = self._source.suffix.lower() == ".gz"
         try:
             self._encoding = codecs.lookup(reading.encoding).name
         except LookupError:
             raise InputError(f"--encoding {reading.encoding!r} is unknown. Try utf-16 or cp1252.") from None
         self._skip = reading.skip_rows or 0
         lines = self._first_lines()
-        self._delimiter = self._delimiter_of(lines[self._skip :], reading)
-        self._is_tidy = True
-        if self._delimiter == " ":
-            self._is_tidy = all(self._tidy(line) == line.rstrip("\n") + "\n" for line in lines)
-            lines = list(map(self._tidy, lines))
         with refusing(path, csv.Error):
-            self._lay_out(lines, find_title=reading.skip_rows is None)
-        commas = self._delimiter != "," or any('"' in line for line in lines[1:])
-        proven = commas and any(_DECIMAL_COMMA.fullmatch(cell) for cell in chain(*self.head) if "," in cell)
-        self._decimal = (reading.decimal or ("," if proven else ".")) if commas else "."
+            self._delimiter = self._delimiter_of(lines[self._skip :], reading)
+            self._lay_out(io.StringIO(self._trimmed("".join(lines))), find_title=reading.skip_rows is None)
+        can_vary = self._delimiter != "," or any('"' in line for line in lines[1:])
+        self._decimal = (reading.decimal or dialect.decimal_of(self.head)) if can_vary else "."
 
-    def _lines(self) -> Iterator[str]:
-        opener: Any = gzip.open if self._zipped else open
+    def _text(self, size: int = 0) -> Iterator[str]:
+        """Yield whole lines, one at a time or about `size` characters of them."""
+        opener: Any = gzip.open if self._source.suffix.lower() == ".gz" else open
         encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
         with (
             refusing(self.path, zlib.error, LookupError),
             opener(self._source, "rt", encoding=encoding) as file,
         ):
             try:
-                while line := file.readline(limits.LINE_CHARACTERS.most + 1):
+                while text := file.read(size) + (line := file.readline(limits.LINE_CHARACTERS.most + 1)):
                     limits.LINE_CHARACTERS.check(len(line), self)
-                    if "\0" in line:
+                    if "\0" in text:
                         raise UnicodeError
-                    yield line
+                    yield text
             except UnicodeError:
                 raise InputError(
                     f"{self} is not {self._encoding} text. Save it as CSV in UTF-8, "
@@ -131,7 +95,7 @@ class Delimited(Table):
                 ) from None
 
     def _first_lines(self) -> list[str]:
-        rest = self._lines()
+        rest = self._text()
         lines = list(islice(rest, self._skip))
         size = filled = 0
         for line in islice(rest, 100 * HEAD_ROWS):
@@ -152,24 +116,16 @@ class Delimited(Table):
         lines = [line for line in lines if line.strip()]
         if reading.decimal == "," and all(is_number(line.strip()) for line in lines[1:]):
             return ";"  # One column of numbers.
-        lower = lines[max(min(len(lines) // 2, len(lines) - 2), 0) :]  # Below any title.
-        marks = [mark for mark in ",;\t|" if any(mark in line for line in lower)]
-        if all(_ONLY_DECIMAL_COMMAS.fullmatch(line) for line in lower):  # DuckDB would split 1,5;2,5 at them.
-            marks = [mark for mark in marks if mark != ","]
-        if len(marks) > 1:  # Sniffing costs more than parsing a small file, so it runs only given a choice.
-            if (sniffed := _sniff(lines)) not in marks:
-                raise InputError(f"{self}: its columns cannot be told apart. Pass --delimiter.")
-            return sniffed
-        words = {len(line.split()) for line in lower}
-        spaced = len(words) == 1 and words != {1} and not given and lines[0].strip().lower() != "label"
-        return marks[0] if marks else " " if spaced else ","
+        found = dialect.delimiter_of(lines, self.path) if lines else ","
+        return "," if given and found == " " else found
 
-    def _tidy(self, line: str) -> str:
+    def _trimmed(self, text: str) -> str:
+        """DuckDB takes a line of spaces for a row, and each space of a run for a column."""
         if self._delimiter == " ":
-            return " ".join(line.split()) + "\n"
-        return line if line.strip(" \n") else "\n"
+            return dialect.single_spaced(text)
+        return _ONLY_SPACES.sub(r"\1", text) if " " in text and " \n" in text + "\n" else text
 
-    def _lay_out(self, lines: list[str], *, find_title: bool) -> None:
+    def _lay_out(self, lines: IO[str], *, find_title: bool) -> None:
         """Find the header and the first row of data, and leave out columns with no name and no content."""
         parser = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
         numbered = islice(enumerate(parser, 1), self._skip, None)  # DuckDB skips rows, not lines.
@@ -206,10 +162,17 @@ class Delimited(Table):
         self.head = body if len(self._places) == width else [[row[at] for at in self._places] for row in body]
 
     def _is_title(self, row: list[str], below: list[str], width: int, filled: int) -> bool:
-        """A title is too short to be a header, and cannot be taken for data."""
+        """The sniffer would skip short rows of data too, and would keep a title that a spreadsheet padded."""
         cells = [cell for cell in row if cell]
         if not self.has_header:
-            return cells[0].startswith("# ") or (len(row) == 1 < width and not is_number(cells[0]))
+            alone = len(cells) == 1 < filled and not is_number(cells[0])
+            if cells[0].startswith("# ") or (alone and len(row) == 1):
+                return True
+            if alone and row[0] and not is_number(below[0]):
+                raise InputError(
+                    f"{self}: {row[0]!r} may be a title or a sample. Pass --skip-rows (0 keeps it)."
+                )
+            return alone and bool(row[0]) and row[0].lower() not in ABSENT_WORDS
         if cells[0].startswith("#") and below[0].startswith("#"):
             return True
         if len(row) < width - 1 or (len(cells) == 1 and filled > 2):
@@ -245,48 +208,50 @@ class Delimited(Table):
             yield batch.select(range(len(cells))).columns, values
             done += len(batch)
 
-    def _batches(self, cells: Sequence[int], numbers: Sequence[int], step: int) -> Iterator[Column]:
-        """Read strict CSV at full speed. The rest is tidied first, and its numbers come as text.
-
-        From here down, a column's position counts the empty ones too.
-        """
-        done = 0
-        if self._is_tidy and self._encoding == "utf-8" and "\\" not in self._source.as_posix():
-            with suppress(duckdb.Error, OSError):  # The second reading succeeds, or names what is wrong.
-                for batch in self._scan(self._source, cells, numbers, step, self._zipped):
-                    yield batch
-                    done += len(batch)
-                return
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="\n") as copy:
-            copy.writelines(map(self._tidy, self._lines()))
-            copy.flush()
-            try:
-                yield from self._scan(Path(copy.name), [*cells, *numbers], [], step, offset=done)
-            except (duckdb.Error, OSError) as error:
-                if "Out of Memory" in str(error):
-                    raise MemoryError(f"{self} could not be parsed.") from error
-                raise InputError(self._explain(str(error))) from error
-
-    def _scan(
-        self,
-        path: Path,
-        cells: Sequence[int],
-        numbers: Sequence[int],
-        step: int,
-        zipped: bool = False,
-        offset: int = 0,
+    def _batches(
+        self, cells: Sequence[int], numbers: Sequence[int], step: int, done: int = 0
     ) -> Iterator[Column]:
+        """Yield the rows after the first `done`. Here a column's position counts the empty ones too."""
+        try:
+            for batch in self._scan(cells, numbers, step, done):
+                yield batch
+                done += len(batch)
+        except (duckdb.Error, OSError) as error:
+            if "Out of Memory" in str(error):
+                raise MemoryError(f"{self} could not be parsed.") from error
+            if not numbers or "Conversion Error" not in str(error):
+                raise InputError(self._explain(str(error))) from error
+            # A word among numbers. DuckDB can be told that NA is empty only if a label NA is empty too.
+            yield from self._batches([*cells, *numbers], [], step, done)
+
+    def _scan(self, cells: Sequence[int], numbers: Sequence[int], step: int, offset: int) -> Iterator[Column]:
+        """DuckDB reads the decoded text from a pipe, so it sees what the first lines showed."""
         numeric = set(numbers)
         types = ", ".join(f"c{at}: '{'DOUBLE' if at in numeric else 'VARCHAR'}'" for at in range(self._width))
-        chosen = ", ".join(f"c{at}" for at in (*cells, *numbers))
+        outlet, inlet = os.pipe()
         query = f"""
-            SELECT {chosen} FROM read_csv(
-                {_file(path)}, {_DIALECT}, auto_detect=false, columns={{{types}}}, skip={self._skip},
-                delim={_literal(self._delimiter)}, decimal_separator={_literal(self._decimal)},
-                compression='{"gzip" if zipped else "none"}'
+            SELECT {", ".join(f"c{at}" for at in (*cells, *numbers))} FROM read_csv(
+                '/dev/fd/{outlet}', {dialect.FIXED_OPTIONS}, auto_detect=false, columns={{{types}}},
+                skip={self._skip}, delim={dialect.literal(self._delimiter)},
+                decimal_separator='{self._decimal}'
             ) {f"OFFSET {offset}" if offset else ""}"""
-        with _database().cursor() as cursor:
-            yield from cursor.sql(query).to_arrow_reader(step)
+        faults: list[Exception] = []
+        Thread(target=self._feed, args=(inlet, faults), daemon=True).start()
+        try:
+            with dialect.database().cursor() as cursor:
+                yield from cursor.sql(query).to_arrow_reader(step)
+        finally:
+            os.close(outlet)
+            if faults:
+                raise faults[0]
+
+    def _feed(self, inlet: int, faults: list[Exception]) -> None:
+        with suppress(BrokenPipeError), open(inlet, "wb") as pipe:
+            try:
+                with suppress(BrokenPipeError):  # The reader has stopped.
+                    pipe.writelines(self._trimmed(text).encode() for text in self._text(2**18))
+            except Exception as fault:  # Noted before the pipe closes, which looks like the file's end.
+                faults.append(fault)
 
     def _parse(self, cells: Column, column: int, rows_above: int) -> Array:
         with suppress(pa.ArrowInvalid):

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from twins.ingest import decoded
 
-from polyfuse.storage.formats.delimited import _database
+from polyfuse.storage.formats.dialect import database
 
 FEATURES = "id,label,a,b\n007,1,0.5,-2\n7,2,1.25,300\nx,1,-1e-05,4.5\n08,10,2,0\n"
 WIDE = "id,label,svm,tree\n007,1,1,2\n7,2,2,\nx,1,10,1\n08,10,10,10\n"
@@ -153,6 +153,8 @@ def test_a_workbook_with_several_sheets_needs_one_named(read, refused, clean):
         ("1,5;2,5 / 3,5;4,5", {"header": False}, [[1.5, 2.5], [3.5, 4.5]]),
         ("x / 0,5 / 1,5", {"decimal": ","}, [[0.5], [1.5]]),
         ("a;b / 1,234;5 / 2,345;6", {"decimal": ","}, [[1.234, 5], [2.345, 6]]),
+        ("Run 3;; / 1,5;2;3 / 4;5,5;6", {"header": False}, [[1.5, 2, 3], [4, 5.5, 6]]),
+        ("Run 3, Monday / a;b;c / 1,5;2,5;0 / 3,5;4,5;7", {}, [[1.5, 2.5, 0], [3.5, 4.5, 7]]),
         ("0,1 / 5,6", {}, [[5, 6]]),
         ("a,b / True,1 / FALSE,2", {}, [[1, 1], [0, 2]]),
     ],
@@ -165,7 +167,13 @@ def test_numbers(read, content, options, expected):
     ("content", "message"),
     [
         ("a;b / 1,234;5 / 2,345;6", "'1,234' in column 'a', row 1 .*--decimal"),
-        ("a;b / 1,5;5 / 2.345;6", "'2.345' in column 'a', row 2 .*--decimal"),
+        ("a;b / 1,5;5 / 2.345;6", "'1,5' in column 'a', row 1 .*--decimal"),
+        pytest.param(
+            "a;b / " + "1,5;5 / " * 200 + "2.345;6", "'2.345' .* row 201 .*--decimal", id="late point"
+        ),
+        ("id,a / x;1,5 / y;2,5", "either ';' or ','.*--delimiter"),
+        ("a;b,c / x;1.5,2 / y;2.5,3", "either .*--delimiter"),
+        pytest.param(b"a,b\n" + b"1,2\n" * 200_000 + b"\xe9,2\n", "--encoding", id="late cp1252"),
         ("x / 0,5 / 1,5", "--decimal"),
         ("1.5,2.5,a / 3.5,4.5,b", "--no-header"),
         ("p,q,r,s / " + FEATURES, "--skip-rows"),
@@ -187,6 +195,22 @@ def test_what_is_ambiguous_or_broken_is_refused(refused, content, message):
     refused(message, "features", content)
 
 
+def test_without_a_header_a_padded_title_could_be_a_sample(read, refused):
+    content, options = "w,, / x,a,b / y,b,b", {"header": False, "id": "0"}
+    refused("title or a sample.*--skip-rows", "outputs", content, **options)
+    assert read("outputs", content, skip_rows=0, **options).ids().tolist() == ["w", "x", "y"]
+
+
+def test_a_line_of_spaces_stays_in_a_quoted_cell(read):
+    assert read("features", 'id,a\n"x\n \ny",1\n  \nz,2').ids().tolist() == ["x\n \ny", "z"]
+
+
+def test_very_long_lines_are_read(read):
+    values = np.full((2, 8000), 0.1234567890123456)
+    store = read("features", {"a.csv": lambda path: np.savetxt(path, values, delimiter=",")}, header=False)
+    assert np.array_equal(store.read("features_0"), values)
+
+
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.xlsx", "a.parquet", "a.npy", "a.npz"])
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 junk", gzip.compress(FEATURES.encode() * 9)[:-20]])
 def test_a_damaged_file_is_named(refused, name, content):
@@ -203,11 +227,12 @@ def test_a_line_break_above_the_data_costs_no_row(read, above, skip_rows, end):
     assert store.ids().tolist() == ["x", "y", "z"]
 
 
-def test_a_late_oddity_neither_repeats_nor_drops_a_row(read, monkeypatch):
+@pytest.mark.parametrize("oddity", ["1\n  ", "1\r", "True"])
+def test_a_late_oddity_neither_repeats_nor_drops_a_row(read, monkeypatch, oddity):
     monkeypatch.setattr("polyfuse.storage.formats.tables._BLOCK_CELLS", 2**15)
     values = np.arange(300_000) % 1000 / 8
     lines = [f"{value},1" for value in values]
-    lines[-5] += "\n  "
+    lines[-5] = f"{values[-5]},{oddity}"
     assert np.array_equal(read("features", "a,b\n" + "\n".join(lines)).read("features_0")[:, 0], values)
 
 
@@ -224,7 +249,7 @@ def test_a_path_is_neither_a_pattern_nor_sql(read, name):
 
 def test_duckdb_may_not_fetch_extensions():
     query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
-    assert _database().sql(query).fetchall() == [("false",), ("false",)]
+    assert database().sql(query).fetchall() == [("false",), ("false",)]
 
 
 def test_reading_imports_no_slow_library(tmp_path):
