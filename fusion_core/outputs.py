@@ -43,6 +43,10 @@ class Outputs:
         return copy
 
     @property
+    def known_ranking(self) -> Array:
+        return self.labels[:, :, None] if self.ranking is None else self.ranking
+
+    @property
     def known_scores(self) -> Array:
         if self.scores is None:
             raise ValueError("These outputs have no scores.")

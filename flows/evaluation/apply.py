@@ -112,8 +112,7 @@ class _Outputs:
             scores * fuser.polarity[fuser.used, None], setting.rank_edges[-1], labels
         )
         turned = self.places[store.read("polarity")[self.columns] != fuser.polarity[fuser.used][self.places]]
-        if len(turned) and ranked.ranking is not None:
-            labels[:, turned] = ranked.ranking[:, turned, 0]
+        labels[:, turned] = ranked.known_ranking[:, turned, 0]
         return replace(ranked, labels=labels)
 
     def _refuse(self, fuser: Fuser, codes: Array) -> None:

@@ -49,6 +49,7 @@ class Batch:
     candidates: Sequence[Candidate]
     passes: Sequence[Sequence[Candidate]]  # The candidates again, in groups whose states fit in memory.
     record: Arrays | None = None  # Where to keep each decision.
+    answers: Arrays | None = None  # The members' rankings in each split, if they were written down first.
 
     def run(self, tasks: Tasks, parts: Sequence[Part]) -> Pending:
         """Return the hits of each candidate in each split, and each split's order of members."""
@@ -67,7 +68,7 @@ class Batch:
 
     def prepare(self, tasks: Tasks, parts: Sequence[Part]) -> Pending:
         basis = tasks.submit(self._draw)
-        if self.source.ensemble:
+        if self.source.ensemble and not self.answers:
             sums = reduce_parts(tasks, parts, self._count_members, self._merge_members, basis)
             basis = tasks.submit(self._finish_members, sums, basis)
         if any(candidate.keep for candidate in self.candidates):
@@ -93,12 +94,29 @@ class Batch:
             counts = counts + count_levels(levels_of(margins[covered]), (labels == truth[places])[covered])
         return {"levels": counts}
 
-    def left_out_labels(self, basis: Basis, rows: slice) -> Array:
-        """Return labels[row, member] of the first split, each from members that did not train on the row."""
-        training, outputs = self._in_bag(self.source.read(rows, "labels"), rows, 0, basis, "labels")
-        labels = np.full((rows.stop - rows.start, outputs.labels.shape[1]), MISSING, outputs.labels.dtype)
-        labels[training.rows - rows.start] = outputs.labels
-        return labels
+    def rankings(self, need: Need, basis: Basis, rows: slice) -> Iterator[Array]:
+        """Yield each split's ranking[row, member, place], from members that did not train on the row."""
+        block = self.source.read(rows, need)
+        for at in range(len(self.splits)):
+            training, in_bag = self._in_bag(block, rows, at, basis, need)
+            ranking = np.full(
+                (rows.stop - rows.start, *in_bag.known_ranking.shape[1:]),
+                MISSING,
+                decision_dtype(self.source),
+            )
+            ranking[training.rows - rows.start] = in_bag.known_ranking
+            for places, outputs in self._held_out(block, rows, at, basis, need):
+                ranking[places] = outputs.known_ranking
+            yield ranking
+
+    def _blocks(self, rows: slice, need: Need) -> Iterator[Any]:
+        """Yield what each split's outputs come from."""
+        if not self.answers:
+            yield from [self.source.read(rows, need)] * len(self.splits)
+            return
+        for split in self.splits:
+            ranking = self.answers.read(str(split), rows)
+            yield Outputs(np.ascontiguousarray(ranking[:, :, 0]), ranking)
 
     def _draw(self) -> Basis:
         nothing = [None] * len(self.splits)
@@ -116,8 +134,8 @@ class Batch:
         return replace(basis, members=list(map(self.source.ensemble.finish, states)))
 
     def _sample(self, basis: Basis, rows: slice) -> list[State]:
-        block = self.source.read(rows, "labels")
-        in_bag = (self._in_bag(block, rows, at, basis, "labels") for at in range(len(self.splits)))
+        blocks = enumerate(self._blocks(rows, "labels"))
+        in_bag = (self._in_bag(block, rows, at, basis, "labels") for at, block in blocks)
         return [sample_rows(outputs.labels, training, SAMPLE_ROWS) for training, outputs in in_bag]
 
     def _choose(self, samples: list[State], basis: Basis) -> Basis:
@@ -126,8 +144,9 @@ class Batch:
         return replace(basis, orders=orders)
 
     def _count_rules(self, candidates: Sequence[Candidate], basis: Basis, rows: slice) -> Fitted:
-        block, counted = self.source.read(rows, greatest_need(candidates)), []
-        for at, order in enumerate(basis.orders):
+        counted = []
+        for at, block in enumerate(self._blocks(rows, greatest_need(candidates))):
+            order = basis.orders[at]
             due = list(dict.fromkeys(candidate.fitted_as for candidate in self._due(candidates, at)))
             # No rule fits on a partial classifier's full scores, which are large.
             need = greatest_need([c for c in due if RULES[c.name].needs != "scores"])
@@ -157,9 +176,8 @@ class Batch:
         decisions, levels = (array.copy() for array in earlier) if earlier else blank
         numbers = {candidate: number for number, candidate in enumerate(self.candidates)}
         for rows in part:
-            block = self.source.read(rows, greatest_need(candidates))
-            for at, order in enumerate(basis.orders):
-                due = self._due(candidates, at)
+            for at, block in enumerate(self._blocks(rows, greatest_need(candidates))):
+                due, order = self._due(candidates, at), basis.orders[at]
                 for places, outputs in self._held_out(block, rows, at, basis, greatest_need(due)):
                     places = places + rows.start - part[0].start
                     for candidate in due:
@@ -231,7 +249,12 @@ def reduce_parts(
     merge: Callable[..., Any],
     *context: Pending,
 ) -> Pending:
-    return tasks.merge(merge, [tasks.submit(_count_part, count, merge, part, *context) for part in parts])
+    """States may be large, so each task merges only two."""
+    return fold(
+        lambda part: tasks.submit(_count_part, count, merge, part, *context),
+        partial(tasks.submit, merge),
+        parts,
+    )
 
 
 def _count_part(count: Callable[..., Any], merge: Callable[..., Any], part: Part, *context: Any) -> Any:

@@ -8,12 +8,12 @@ from polyfuse.core.errors import InputError
 from polyfuse.core.members.family import GROUP_FOLDS
 from polyfuse.core.reduction import power_of_two_within, slices
 from polyfuse.flows.evaluation.batch import Batch, Part
-from polyfuse.flows.evaluation.candidates import Candidate
+from polyfuse.flows.evaluation.candidates import Candidate, greatest_need
 from polyfuse.flows.evaluation.design import BYTES_PER_ROW
 from polyfuse.flows.evaluation.sources import Source
 from polyfuse.flows.executor import Executor, Pending, Tasks
 
-_COPIES = 3  # A merge holds both halves, their union and the result.
+_COPIES = 4  # A merge holds both halves, their union and the result.
 _MOST_SPLITS = 25  # In one batch, which is also what an interruption can cost.
 _TASKS_PER_THREAD = 4
 _FEWEST_PARTS = _FEWEST_BATCHES = 4
@@ -25,6 +25,7 @@ class Plan:
     passes: Sequence[Sequence[Candidate]]
     batch_splits: int
     window: int  # Batches under way at once.
+    write_answers: bool  # Memory is short, so the same features would be read over and over.
 
     @classmethod
     def of(cls, source: Source, candidates: Sequence[Candidate], n_splits: int, executor: Executor) -> "Plan":
@@ -48,7 +49,9 @@ class Plan:
         parts = [blocks[some] for some in slices(len(blocks), part_blocks)]
         # A second batch keeps the workers busy while the first one's last merge runs.
         window = ceil(executor.threads / len(parts)) + 1 if len(passes) == 1 else 1
-        return cls(parts, passes, batch_splits, window + executor.threads * (not spread))
+        rereads = spread and (len(passes) > 1 or budget < _FEWEST_BATCHES * per_split)
+        write_answers = bool(rereads and source.ensemble and greatest_need(candidates) != "scores")
+        return cls(parts, passes, batch_splits, window + executor.threads * (not spread), write_answers)
 
     def submit(self, executor: Executor, batch: Batch) -> Pending:
         if len(self.parts) > 1:

@@ -84,6 +84,9 @@ class Source:
     def blocks(self) -> list[slice]:
         return slices(self.store.n_rows, self.block_rows)
 
+    def depth(self, need: Need) -> int:
+        return 1 if need == "labels" else self.setting.rank_edges[-1]
+
     def step(self, need: Need) -> int:
         """Return how many rows may be decided at once: scores can be far larger than what is stored."""
         per_class = 4 * self.setting.n_members * (need in ("scores", "probabilities")) + 16
@@ -116,8 +119,7 @@ class Source:
         """Return the outputs for these rows of a block, given the fitted `members`."""
         if isinstance(block, Outputs):
             return block.rows(rows)
-        depth = 1 if need == "labels" else self.setting.rank_edges[-1]
-        return self.ensemble.answer(members, block, rows, depth, need == "scores", left_out)
+        return self.ensemble.answer(members, block, rows, self.depth(need), need == "scores", left_out)
 
     def _ranked(self, rows: slice) -> Outputs:
         scores = self.store.read("scores", rows) * self.store.read("polarity")[:, None]

@@ -1,8 +1,8 @@
 """The stages of an evaluation that run on the cluster."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -10,12 +10,13 @@ import numpy as np
 
 from polyfuse.core.codes import Array, code_dtype
 from polyfuse.core.reduction import State, add_states, power_of_two_within, slices
+from polyfuse.core.rules.rule import Need
 from polyfuse.core.sampling import merge_samples, sample_rows
 from polyfuse.core.splits import Resampling
 from polyfuse.core.verdict import checks
 from polyfuse.core.verdict.tally import tally, tally_details, vote_over_splits
 from polyfuse.flows.evaluation.batch import Basis, Batch, decision_dtype, reduce_parts
-from polyfuse.flows.evaluation.candidates import Candidate
+from polyfuse.flows.evaluation.candidates import Candidate, greatest_need
 from polyfuse.flows.evaluation.design import Design, Whole, pools_of, training_of
 from polyfuse.flows.evaluation.plan import Plan
 from polyfuse.flows.evaluation.sources import BLOCK_BYTES, Source
@@ -25,6 +26,8 @@ from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.store import Store, write_store
 
 Total = TypeVar("Total")
+
+_ANSWERS, _WAVE_SPLITS = "answers", 10
 
 
 @dataclass(frozen=True)
@@ -39,19 +42,15 @@ class Evaluation:
     @stage("Fitting and scoring each split")
     def hold_out(self, candidates: Sequence[Candidate]) -> Array:
         """Record every held-out decision in the run's results. Return each split's order of members."""
-        executor, scratch = self.session.executor, self.session.run.scratch
-        n_splits = self.design.resampling.n_splits
+        scratch, n_splits = self.session.run.scratch, self.design.resampling.n_splits
         plan = self.plan(candidates, n_splits)
         batches = slices(n_splits, size := self._open_record(candidates, plan))
         marks = [f"splits-{batch.start}-of-{size}" for batch in batches]
         left = [number for number, mark in enumerate(marks) if scratch.get(mark) is None]
-        pending = (
-            plan.submit(
-                executor, self._batch(range(n_splits)[batches[number]], candidates, plan, record=True)
-            )
-            for number in left
-        )
-        for position, done in executor.stream(pending, total=len(left), window=plan.window):
+        todo = [
+            self._batch(range(n_splits)[batches[number]], candidates, plan, record=True) for number in left
+        ]
+        for position, done in self._run(todo, plan):
             scratch.put(marks[left[position]], json.dumps(done["orders"].tolist()).encode())
         return np.array(
             [order for mark in marks for order in json.loads(scratch.get(mark) or "[]")], np.int64
@@ -59,12 +58,11 @@ class Evaluation:
 
     def count_hits(self, candidates: Sequence[Candidate], splits: Sequence[int]) -> list[State]:
         """Return, per batch, right and scored [candidate, split], named [candidate, class] and orders."""
-        executor, plan = self.session.executor, self.plan(candidates, len(splits))
+        plan = self.plan(candidates, len(splits))
         batches = [
             self._batch(splits[some], candidates, plan) for some in slices(len(splits), plan.batch_splits)
         ]
-        pending = (plan.submit(executor, batch) for batch in batches)
-        found = dict(executor.stream(pending, total=len(batches), window=plan.window))
+        found = dict(self._run(batches, plan))
         return [found[position] for position in range(len(batches))]
 
     @stage("Scoring the training samples")
@@ -129,6 +127,30 @@ class Evaluation:
             executor.gather([written])
             unlabelled = bool(store.read("truth").min() < 0)
             return writer.publish("outputs", origin=store.digest, has_missing=unlabelled)
+
+    def _run(self, batches: Sequence[Batch], plan: Plan) -> Iterator[tuple[int, State]]:
+        """Yield each batch's position and result, as it finishes."""
+        executor, scratch = self.session.executor, self.session.run.scratch
+        size = max(_WAVE_SPLITS // plan.batch_splits if plan.write_answers else len(batches), 1)
+        for wave in slices(len(batches), size):
+            answers = self._write_answers(batches[wave], plan) if plan.write_answers else None
+            pending = (plan.submit(executor, replace(batch, answers=answers)) for batch in batches[wave])
+            for position, done in executor.stream(pending, total=len(batches[wave]), window=plan.window):
+                yield wave.start + position, done
+            scratch.remove(_ANSWERS)
+
+    def _write_answers(self, batches: Sequence[Batch], plan: Plan) -> Arrays:
+        """Ask the members of several splits in one reading. Their answers are far smaller than features."""
+        source, executor = self.source, self.session.executor
+        batch = Batch(source, self.design, [split for own in batches for split in own.splits], [], [])
+        answers, need = Arrays(self.session.run.scratch / _ANSWERS), greatest_need(batches[0].candidates)
+        row = source.setting.n_members, source.depth(need)
+        for split in batch.splits:
+            shape, dimensions = (source.store.n_rows, *row), ("sample", "member", "place")
+            answers.create(str(split), shape, decision_dtype(source), dimensions, (source.block_rows, *row))
+        write, basis = partial(_write_rankings, batch, need, answers), batch.prepare(executor, plan.parts)
+        executor.gather([reduce_parts(executor, plan.parts, write, add_states, basis)])
+        return answers
 
     def _batch(
         self, splits: Sequence[int], candidates: Sequence[Candidate], plan: Plan, *, record: bool = False
@@ -209,5 +231,11 @@ def _suspects(source: Source, sample: State) -> dict[str, list[int]]:
 
 
 def _write_labels(batch: Batch, arrays: Arrays, basis: Basis, rows: slice) -> State:
-    arrays.write("labels", rows, batch.left_out_labels(basis, rows))
+    arrays.write("labels", rows, next(batch.rankings("labels", basis, rows))[:, :, 0])
+    return {}
+
+
+def _write_rankings(batch: Batch, need: Need, arrays: Arrays, basis: Basis, rows: slice) -> State:
+    for split, ranking in zip(batch.splits, batch.rankings(need, basis, rows), strict=True):
+        arrays.write(str(split), rows, ranking)
     return {}

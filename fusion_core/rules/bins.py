@@ -13,7 +13,7 @@ from polyfuse.core.rules.smoothing import smooth, tune_decay
 from polyfuse.core.sampling import merge_samples, sample_rows
 
 _COUNTER_BYTES = 48  # Per cell, beside its key.
-_SMOOTHED_BYTES = 96 * 2**20
+_SMOOTHED_BYTES = 2**26
 _TUNING_ROWS = 1024
 
 
@@ -38,10 +38,10 @@ class Bins(Rule):
 
     def keys(self, outputs: Outputs) -> Array:
         """Return each sample's cell. By rank, that is the set of classes in each interval of places."""
-        if self.needs == "labels" or outputs.ranking is None:
+        if self.needs == "labels":
             return tables.as_keys(outputs.labels, self._dtype)
         edges = self.setting.rank_edges
-        places = outputs.ranking[:, :, : edges[-1]]
+        places = outputs.known_ranking[:, :, : edges[-1]]
         if len(edges) < edges[-1]:
             places = np.concatenate([np.sort(part) for part in np.split(places, edges[:-1], axis=2)], axis=2)
         return tables.as_keys(places.reshape(len(outputs), self._width), self._dtype)
@@ -85,17 +85,17 @@ class SmoothedBins(Bins):
 
     @property
     def _most_cells(self) -> int:
-        return max(EXACT_CELLS, _SMOOTHED_BYTES // self._cell_bytes)
+        return max(2 * EXACT_CELLS, _SMOOTHED_BYTES // self._cell_bytes)
 
     def state_bytes(self, n_rows: int) -> int:
         return super().state_bytes(min(n_rows, self._most_cells))
 
     def count(self, outputs: Outputs, training: Training) -> State:
         keys = self.keys(outputs)
-        return self._thin(tables.count_table(keys, training)) | sample_rows(keys, training, _TUNING_ROWS)
+        return self._thin(tables.count_table(keys, training))[0] | sample_rows(keys, training, _TUNING_ROWS)
 
     def merge(self, left: State, right: State) -> State:
-        return self._thin(super().merge(left, right)) | merge_samples(left, right, _TUNING_ROWS)
+        return super().merge(*self._thin(left, right)) | merge_samples(left, right, _TUNING_ROWS)
 
     def finish(self, state: State) -> State:
         index, decay = index_cells(state), self.setting.decay
@@ -107,14 +107,14 @@ class SmoothedBins(Bins):
         distinct, numbers = tables.distinct_keys(self.keys(outputs))
         return smooth(state, distinct, self.setting.n_classes, state["decay"])[:, :, 0].take(numbers, axis=0)
 
-    def _thin(self, table: State) -> State:
-        """Bound the table's memory by dropping cells at random, fuller ones last."""
-        if len(table["keys"]) <= self._most_cells:
-            return {name: array for name, array in table.items() if name != "slots"}
-        priority = tables.key_hashes(table["keys"]) / np.bincount(table["cell"], table["count"])
-        return tables.take_cells(
-            table, np.flatnonzero(priority < np.partition(priority, self._most_cells)[self._most_cells])
-        )
+    def _thin(self, *parts: State) -> list[State]:
+        """Bound these tables' memory together by dropping cells at random, fuller ones last."""
+        if sum(len(part["keys"]) for part in parts) <= self._most_cells:
+            return list(parts)
+        priorities = [tables.key_hashes(p["keys"]) / np.bincount(p["cell"], p["count"]) for p in parts]
+        limit = np.partition(np.concatenate(priorities), self._most_cells)[self._most_cells]
+        kept = (np.flatnonzero(priority < limit) for priority in priorities)
+        return list(map(tables.take_cells, parts, kept))
 
 
 class SmoothedRankBins(SmoothedBins):

@@ -63,6 +63,7 @@ def test_chunks_plans_and_workers_change_no_decision(evaluate, tmp_path, rng, mo
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 3000)
     spread = evaluate(*arguments, "--workers", 3, run="spread").summary
     assert len(plans[0].parts) > 4
+    assert plans[0].write_answers == (kind == "features")
     assert any(candidate.partition[1] > 1 for group in plans[0].passes for candidate in group)
     assert spread.pop("execution")["tasks"] > 2 * whole.pop("execution")["tasks"]
     assert spread == whole

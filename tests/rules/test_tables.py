@@ -126,6 +126,7 @@ def test_a_large_table_is_about_as_good_as_the_exact_one(monkeypatch, most_bytes
     labels = np.digitize(points @ rng.normal(size=(4, 40)), [-1.5, 0, 1.5]).astype(np.int8)
     problem = labels[3000:], truth[3000:], None, labels[:3000]
     monkeypatch.setattr(bins, "_SMOOTHED_BYTES", most_bytes)
+    monkeypatch.setattr(bins, "EXACT_CELLS", 5000)
     indexed = scored("smoothed-bins", *problem)
     monkeypatch.setattr(bins, "_SMOOTHED_BYTES", 2**30)
     monkeypatch.setattr(cell_index, "EXACT_CELLS", 10**6)
