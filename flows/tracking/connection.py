@@ -46,7 +46,7 @@ def connected(*, keep: bool = False) -> Iterator[None]:
                 _flush()
 
 
-@stage("Start the Prefect server")
+@stage("Starting the Prefect server")
 def _start_embedded(stack: ExitStack) -> None:
     password = new_password()
     server = stack.enter_context(running(password))
