@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from polyfuse.core.codes import Array
-from polyfuse.core.errors import InputError, counted
+from polyfuse.core.errors import InputError, RunError, counted
 from polyfuse.flows.cluster import connect
 from polyfuse.flows.options import Data, Location, Overwrite, Scheduler, Workers
 from polyfuse.flows.report.model import Report
@@ -39,7 +39,8 @@ def apply(
 ) -> dict[str, Any]:
     """Run a saved fuser or gallery on new data."""
     folder = Folder.at(run)
-    if (job := read_summary(folder).get("job")) and FUSER not in folder.names():
+    summary = read_summary(folder)
+    if (job := summary.get("job")) and FUSER not in folder.names():
         raise InputError(
             f"{folder} is a run of '{job}' and holds no fuser. Apply a run of evaluate or identify."
         )
@@ -60,7 +61,7 @@ def apply(
         blocks = import_module(f"polyfuse.flows.{_DECIDERS[saved['kind']]}.apply").decide(
             fuser, store, executor
         )
-        blocks = with_failures(blocks, store.manifest.get("failures", []))
+        blocks = with_failures(_of_one_run(blocks, folder, summary), store.manifest.get("failures", []))
         counts = _write(output, blocks, saved.get("n_kept", 0), overwrite)
     warnings = list(store.manifest.get("notes", []))
     if counts["incomplete"]:
@@ -71,6 +72,13 @@ def apply(
     )
     observer().show(Report("Decisions", verdict, warnings=warnings), str(Folder.at(output)))
     return {"output": str(Folder.at(output)), **counts}
+
+
+def _of_one_run(blocks: Iterable[Block], run: Folder, summary: dict[str, Any]) -> Iterator[Block]:
+    """Tasks read the fuser as they go, so a run that was replaced meanwhile may have given them two."""
+    yield from blocks
+    if read_summary(run) != summary:
+        raise RunError(f"{run} was replaced while it was being applied. Nothing was written; apply it again.")
 
 
 @stage("Deciding")

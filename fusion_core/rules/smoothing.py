@@ -10,6 +10,7 @@ from polyfuse.core.rules.counter_table import KEY_STEP, group_positions
 
 _MATCHES_NOTHING = MISSING - 1  # Adds 1 to every distance, so a missing member changes no weight.
 _N_DECAYS, _STEEPEST = 12, 8.0
+_SUMS = 4
 
 
 def smooth(index: State, keys: Array, n_classes: int, decays: Array, left_out: State | None = None) -> Array:
@@ -23,7 +24,7 @@ def smooth(index: State, keys: Array, n_classes: int, decays: Array, left_out: S
     counters = index["starts"], index["lane"], index["truth"], index["count"]
     far_counters = index.get("list_truth", np.empty(0, np.int32)), index.get("list_count", np.empty(0))
     # Keys that share a tile read it once: a few if all share all tiles, many if each has its own lists.
-    for batch in slices(len(keys), 1024 if "shares" in index else 64):
+    for batch in slices(len(keys), 1024 if "shares" in index else 256):
         missing = keys[batch] == MISSING
         queries = np.where(missing, keys.dtype.type(_MATCHES_NOTHING), keys[batch])
         visits, far = tiles_to_visit(index, queries)
@@ -97,13 +98,19 @@ def _add_near(
     weights: Array,
     sums: Array,
 ) -> None:
+    # Neighbouring cells often share a class. Separate sums keep their additions from waiting on each other.
+    totals = np.zeros((sums.shape[1], _SUMS))
     for row in range(len(visits)):
-        total, least = sums[row].ravel(), nearest[row]
+        least = nearest[row]
         for visit, tile in enumerate(visits[row]):
             distance = distances[row, visit]
             for counter in range(np.uintp(starts[tile]), np.uintp(starts[tile + 1])):
                 weight = weights[np.uintp(distance[lanes[counter]] - least)]
-                total[np.uintp(truth[counter])] += count[counter] * weight
+                totals[np.uintp(truth[counter]), counter % np.uintp(_SUMS)] += count[counter] * weight
+        for label in range(len(totals)):
+            for part in range(_SUMS):
+                sums[row, label, 0] += totals[label, part]
+                totals[label, part] = 0
 
 
 @fused_kernel
@@ -120,32 +127,32 @@ def _add_others(
     sums: Array,
 ) -> Array:
     """Sum all counts but selves[row] = (distance, class, weight, fold). Return the least distances."""
-    nearest = np.empty(len(visits), np.int64)
-    counts = np.zeros((len(weights), sums.shape[1]))
-    used = np.empty(counts.size + 1, np.int32)
+    nearest, bits = np.empty(len(visits), np.int64), np.uintp(np.log2(sums.shape[1]) + 1)
+    # Counts are first gathered by (distance, class), which are far fewer than the counters.
+    gathered = np.zeros(len(weights) << int(bits))
+    used, classes = np.empty(len(gathered) + 1, np.uintp), (np.uintp(1) << bits) - np.uintp(1)
     for row in range(len(visits)):
         own_distance, own_class, own_weight, own_fold = selves[row]
-        flat, n_used = counts.ravel(), np.uintp(0)
+        n_used, fold = np.uintp(0), np.int8(own_fold)
         for visit, tile in enumerate(visits[row]):
             distance = distances[row, visit]
             for counter in range(np.uintp(starts[tile]), np.uintp(starts[tile + 1])):
-                if folds[counter] != own_fold:
-                    place = np.uintp(distance[lanes[counter]] * sums.shape[1] + truth[counter])
-                    used[n_used] = place
-                    n_used += np.uintp(flat[place] == 0)
-                    flat[place] += count[counter]
-        if own_fold < 0:
-            own = int(own_distance), int(own_class)
-            counts[own] = counts[own] - own_weight if counts[own] > own_weight * (1 + 1e-9) else 0
+                if folds[counter] != fold:
+                    place = np.uintp(distance[lanes[counter]]) << bits | np.uintp(truth[counter])
+                    used[n_used], before = place, gathered[place]
+                    n_used += np.uintp(before == 0)
+                    gathered[place] = before + count[counter]
+        if fold < 0:
+            own = np.uintp(own_distance) << bits | np.uintp(own_class)
+            gathered[own] = gathered[own] - own_weight if gathered[own] > own_weight * (1 + 1e-9) else 0
         least = len(weights) - 1
         for place in used[:n_used]:
-            least = min(least, int(place) // sums.shape[1]) if flat[place] else least
+            least = min(least, int(np.int64(place >> bits))) if gathered[place] else least
         for place in used[:n_used]:
-            steps, label = divmod(int(place), sums.shape[1])
-            beyond, amount = np.uintp(max(steps - least, 0)), flat[place]
+            beyond, amount = np.uintp(max(int(np.int64(place >> bits)) - least, 0)), gathered[place]
             for decay in range(_N_DECAYS):
-                sums[row, label, decay] += amount * weights[beyond, decay]
-            flat[place] = 0
+                sums[row, place & classes, decay] += amount * weights[beyond, decay]
+            gathered[place] = 0
         nearest[row] = least
     return nearest
 

@@ -21,7 +21,11 @@ from polyfuse.storage.reading import Reading
 
 Load = Callable[[], Array]  # Maps the array anew, so that pages which were read do not pile up in memory.
 
-_ROLES = {"y": "label", "labels": "label", "target": "label", "ids": "id", "groups": "group"}
+_ROLES = {
+    **dict.fromkeys(("y", "y_true", "truth", "labels", "target"), "label"),
+    "ids": "id",
+    "groups": "group",
+}
 
 
 def read_tables(path: Path, reading: Reading) -> list[Table]:

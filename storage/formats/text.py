@@ -92,8 +92,3 @@ def are_integers(column: Column) -> bool:
         pc.all(pc.match_substring_regex(part, _PLAIN_INTEGER), min_count=0).as_py()
         for part in (column[:16], column)
     )
-
-
-def typed_ids(column: Column) -> Array:
-    """Return ids as integers if that changes no spelling, and else as text."""
-    return values_of(column.cast(pa.int64()), np.int64) if are_integers(column) else strings(column)

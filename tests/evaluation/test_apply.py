@@ -7,6 +7,7 @@ from simulated import clusters, noisy_labels, noisy_probabilities, write_members
 from polyfuse.core import RuleFusion
 from polyfuse.core.rules import RULES
 from polyfuse.flows.evaluation import sources
+from polyfuse.flows.evaluation.fuser import Fuser
 
 OUTPUTS = ("--kind", "outputs")
 
@@ -190,3 +191,18 @@ def test_a_damaged_fuser_is_refused(evaluate, apply, votes_file, tmp_path):
     evaluate(votes_file, *OUTPUTS, "--rules", "smoothed-bins")
     next(path for path in (tmp_path / "run/fuser.zarr/rule_tiles/c").rglob("*") if path.is_file()).unlink()
     assert "damaged" in apply(votes_file, status=2)
+
+
+def test_a_run_replaced_while_it_is_applied_gives_no_decisions(
+    evaluate, apply, votes_file, tmp_path, monkeypatch
+):
+    evaluate(votes_file, *OUTPUTS, "--rules", "vote")
+    load = Fuser.load
+
+    def replaced(arrays):
+        (tmp_path / "run/summary.json").write_text('{"job": "evaluate"}')
+        return load(arrays)
+
+    monkeypatch.setattr(Fuser, "load", replaced)
+    assert "was replaced" in apply(votes_file, status=1)
+    assert not (tmp_path / "decisions.csv").exists()
