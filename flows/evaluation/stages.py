@@ -137,7 +137,8 @@ class Evaluation:
             pending = (plan.submit(executor, replace(batch, answers=answers)) for batch in batches[wave])
             for position, done in executor.stream(pending, total=len(batches[wave]), window=plan.window):
                 yield wave.start + position, done
-            scratch.remove(_ANSWERS)
+            if answers:
+                scratch.remove(_ANSWERS)
 
     def _write_answers(self, batches: Sequence[Batch], plan: Plan) -> Arrays:
         """Ask the members of several splits in one reading. Their answers are far smaller than features."""
