@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -214,14 +214,17 @@ def print_measured(one, two):
     print_table(["Figure", "Measured", "Target"], rows)
 
 
-def print_projected(plans, replicates):
+def print_projected(plans, two, replicates):
+    """With replicates for every worker, tasks take whole splits, as they do on two workers."""
     rows = []
-    for workers, run in plans.items():
-        for growth in (1, 10_000 // replicates):
+    for workers, spread in plans.items():
+        whole = replace(spread, stages=spread.stages | {COMPUTE_STAGE: two.stages[COMPUTE_STAGE]})
+        for growth, run in ((1, spread), (10_000 // replicates, whole)):
             seconds, limit = project(run, workers, growth)
             alone = project(run, 1, growth)[0]
             stage = run.stages[COMPUTE_STAGE]
-            tasks, passed = (run.totals[name] + (growth - 1) * stage[name] for name in ("tasks", "passed"))
+            others = spread.totals - spread.stages[COMPUTE_STAGE]
+            tasks, passed = (others[name] + growth * stage[name] for name in ("tasks", "passed"))
             figures = (workers, growth * replicates, tasks, passed / 1e9, seconds, alone / seconds)
             rows.append([*(f"{figure:,.0f}" for figure in figures), limit])
     columns = ["Workers", "Replicates", "Tasks", "Moved at most, GB", "Seconds", "Speed-up", "Limited by"]
@@ -245,7 +248,7 @@ def main(seconds):
         sys.exit("The plans gave different results.")
     print(f"{ROWS:,} rows, {FEATURES} features, {MEMBERS} members, {replicates} replicates of {RULES}\n")
     print_measured(one, two)
-    print_projected(plans, replicates)
+    print_projected(plans, two, replicates)
 
 
 if __name__ == "__main__":

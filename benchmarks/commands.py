@@ -1,4 +1,4 @@
-"""What a small job costs through each interface: start-up, first-run compilation, and one sample at a time."""
+"""What a small job costs through each interface: start-up, first-run compilation, and single samples."""
 
 import os
 import tempfile

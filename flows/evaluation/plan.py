@@ -25,6 +25,7 @@ class Plan:
     passes: Sequence[Sequence[Candidate]]
     batch_splits: int
     window: int  # Batches under way at once.
+    whole_splits: bool  # One task runs a batch's whole graph, so no table travels between workers.
     write_answers: bool  # Memory is short, so the same features would be read over and over.
 
     @classmethod
@@ -35,28 +36,38 @@ class Plan:
         _require("Drawing a split", BYTES_PER_ROW * n_rows, executor, "Use fewer samples")
         _require("Fitting the members", 2 * members, executor, "Use fewer features or classes")
         passes, largest = _passes(source, candidates, budget, executor)
-        # Without enough blocks to share out, a task takes whole splits.
-        spread = len(blocks) >= _FEWEST_PARTS
-        decisions = 2 * 3 * max(len(candidates), 1)  # Bytes per row and split.
-        part_blocks = len(blocks)
-        if spread:
-            fair = len(blocks) / max(_TASKS_PER_THREAD * executor.threads / 2, _FEWEST_PARTS)
-            part_blocks = power_of_two_within(min(fair, budget / (decisions * source.block_rows)))
-        per_split = largest + members + n_rows + decisions * min(part_blocks * source.block_rows, n_rows)
-        n_parts = ceil(len(blocks) / part_blocks)
-        batches = max(_FEWEST_BATCHES, ceil(_TASKS_PER_THREAD * executor.threads / n_parts))
+        states, decisions = (
+            largest + members + n_rows,
+            2 * 3 * max(len(candidates), 1),
+        )  # Bytes; the last a row.
+        n_tasks = _TASKS_PER_THREAD * executor.threads
+
+        large = len(blocks) >= _FEWEST_PARTS
+        wide = sum(view.width for view in source.store.views) > 2 * source.setting.n_members
+        rereads = len(passes) > 1 or (wide and budget < _FEWEST_BATCHES * states)
+        write_answers = bool(large and rereads and source.ensemble and greatest_need(candidates) != "scores")
+        whole_splits = not large or (
+            not rereads and n_splits >= n_tasks and states + decisions * n_rows <= budget
+        )
+
+        fair = min(len(blocks) / max(n_tasks / 2, _FEWEST_PARTS), budget / (decisions * source.block_rows))
+        parts = [
+            blocks[some] for some in slices(len(blocks), power_of_two_within(fair) if large else len(blocks))
+        ]
+        width = 1 if whole_splits else len(parts)  # Tasks that a batch runs at once.
+        per_split = states + decisions * (n_rows if whole_splits else parts[0][-1].stop)
+        # Long tasks are cut finer, so that no worker waits long for the last one.
+        batches = max(_FEWEST_BATCHES, ceil(n_tasks * (1 + large) / width))
         batch_splits = max(min(budget // per_split, ceil(n_splits / batches), _MOST_SPLITS), 1)
-        parts = [blocks[some] for some in slices(len(blocks), part_blocks)]
-        # A second batch keeps the workers busy while the first one's last merge runs.
-        window = ceil(executor.threads / len(parts)) + 1 if len(passes) == 1 else 1
-        rereads = spread and (len(passes) > 1 or budget < _FEWEST_BATCHES * per_split)
-        write_answers = bool(rereads and source.ensemble and greatest_need(candidates) != "scores")
-        return cls(parts, passes, batch_splits, window + executor.threads * (not spread), write_answers)
+        # One more batch keeps the workers busy while another's last merge runs.
+        spread_window = ceil(executor.threads / width) + 1 if len(passes) == 1 else 1
+        window = 2 * executor.threads + 1 if whole_splits else spread_window
+        return cls(parts, passes, batch_splits, window, whole_splits, write_answers)
 
     def submit(self, executor: Executor, batch: Batch) -> Pending:
-        if len(self.parts) > 1:
-            return batch.run(executor, self.parts)
-        return executor.submit(batch.run, Tasks(), self.parts)
+        if self.whole_splits:
+            return executor.submit(batch.run, Tasks(), self.parts)
+        return batch.run(executor, self.parts)
 
 
 def _passes(

@@ -47,9 +47,7 @@ class Prototypes(Family):
             1, spread, out=np.zeros_like(spread), where=spread > 1e-13 * np.abs(centre) + 1e-300
         )
         # Jitter around a constant must not be blown up. A narrow column stays only if it parts the classes.
-        narrow = (spread < 1e-4 * np.abs(centre)) | (
-            spread < 1e-4 * np.quantile(spread, 0.75, method="higher")
-        )
+        narrow = (spread < 1e-4 * np.abs(centre)) | (spread < 1e-4 * np.sort(spread)[len(spread) * 3 // 4])
         if narrow.any():
             offsets = (sums - sizes[:, None] * centre) * scale
             between = (offsets**2 / np.maximum(sizes, 1e-300)[:, None]).sum(0)
@@ -182,10 +180,16 @@ def _classify(
 def _transpose(
     features: Array, rows: Array, columns: Array, centre: Array, scale: Array, tile: Array
 ) -> None:
-    for lane in range(len(rows)):
-        values = features[rows[lane]]
-        for position in range(len(columns)):
-            tile[position, lane] = (values[columns[position]] - centre[position]) * scale[position]
+    """Four rows at a time share each column's constants. The last row may repeat into spare lanes."""
+    last = len(rows) - 1
+    for lane in range(0, len(rows), 4):
+        a, b = features[rows[lane]], features[rows[min(lane + 1, last)]]
+        c, d = features[rows[min(lane + 2, last)]], features[rows[min(lane + 3, last)]]
+        for position, column in enumerate(columns):
+            middle, factor, out = centre[position], scale[position], tile[position, lane:]
+            values = a[column], b[column], c[column], d[column]
+            for row in range(4):
+                out[row] = (values[row] - middle) * factor
 
 
 @fused_kernel
@@ -193,9 +197,7 @@ def _measure(tile: Array, positions: Array, means: Array, offsets: Array, closen
     """Four features meet four classes in each pass, which keeps the multipliers busy."""
     for label in range(0, len(means), _STEP):
         out = closeness[label * _TILE :]
-        for row in range(_STEP):
-            for lane in range(_TILE):
-                out[row * _TILE + lane] = offsets[label + row]
+        starts = offsets[label], offsets[label + 1], offsets[label + 2], offsets[label + 3]
         for step in range(0, len(positions), _STEP):
             p, q = np.uintp(positions[step]), np.uintp(positions[step + 1])
             r, s = np.uintp(positions[step + 2]), np.uintp(positions[step + 3])
@@ -205,10 +207,13 @@ def _measure(tile: Array, positions: Array, means: Array, offsets: Array, closen
             d = means[label + 3, p], means[label + 3, q], means[label + 3, r], means[label + 3, s]
             for lane in range(_TILE):
                 w, x, y, z = tile[p, lane], tile[q, lane], tile[r, lane], tile[s, lane]
-                out[lane] = out[lane] + a[0] * w + a[1] * x + a[2] * y + a[3] * z
-                out[lane + _TILE] = out[lane + _TILE] + b[0] * w + b[1] * x + b[2] * y + b[3] * z
-                out[lane + 2 * _TILE] = out[lane + 2 * _TILE] + c[0] * w + c[1] * x + c[2] * y + c[3] * z
-                out[lane + 3 * _TILE] = out[lane + 3 * _TILE] + d[0] * w + d[1] * x + d[2] * y + d[3] * z
+                e, f, g, h = starts
+                if step:
+                    e, f, g, h = out[lane], out[lane + _TILE], out[lane + 2 * _TILE], out[lane + 3 * _TILE]
+                out[lane] = e + a[0] * w + a[1] * x + a[2] * y + a[3] * z
+                out[lane + _TILE] = f + b[0] * w + b[1] * x + b[2] * y + b[3] * z
+                out[lane + 2 * _TILE] = g + c[0] * w + c[1] * x + c[2] * y + c[3] * z
+                out[lane + 3 * _TILE] = h + d[0] * w + d[1] * x + d[2] * y + d[3] * z
 
 
 @kernel
