@@ -131,6 +131,14 @@ def _offsets(means: Array, positions: Array, sizes: Array) -> Array:
     return offsets
 
 
+@kernel
+def _aligned(size: int) -> Array:
+    """Return zeros that start on a cache line. numba's own may start mid-line, which splits wide loads."""
+    room = np.zeros(size + 16, np.float32)
+    first = -np.int64(room.ctypes.data) % 64 // 4
+    return room[first : first + size]
+
+
 @fused_kernel
 def _classify(
     features: Array,
@@ -147,10 +155,9 @@ def _classify(
     ranking: Array,
     scores: Array,
 ) -> None:
-    tile = np.zeros(
-        (len(columns) + 1, _TILE + 16), np.float32
-    )  # The spare lanes keep rows off one cache set.
-    closeness, lengths = np.empty(len(means) * _TILE, np.float32), np.empty(_TILE, np.float32)
+    # The spare lanes keep the rows off one cache set.
+    tile = _aligned((len(columns) + 1) * (_TILE + 16)).reshape(-1, _TILE + 16)
+    closeness, lengths = _aligned(len(means) * _TILE), np.empty(_TILE, np.float32)
     top, best = np.empty(_TILE, np.float32), np.empty(_TILE, np.int32)
     for first in range(0, len(rows), _TILE):
         size = min(_TILE, len(rows) - first)

@@ -44,12 +44,7 @@ def tiles_to_visit(index: State, keys: Array) -> tuple[Array, Array]:
     n_lists = len(index["list_truth"])
     list_tiles = n_tiles // n_lists
     n_visits = max(_VISITED_TILES // list_tiles, 1)
-    agreement = _agreement(index["shares"], keys)
-    # The squared distance to a list's centre, up to a constant. The list's number settles ties.
-    gaps = (index["norms"] - 2 * agreement).astype(np.int64) * _MOST_LISTS + np.arange(n_lists)
-    nearest = np.sort(np.partition(gaps, n_visits - 1)[:, :n_visits] % _MOST_LISTS)
-    distances = keys.shape[1] - (agreement + 127) // 255
-    np.put_along_axis(distances, nearest, -1, axis=1)
+    nearest, distances = _nearest_lists(index["shares"], index["norms"], keys, n_visits)
     tiles = nearest[:, :, None] * list_tiles + np.arange(list_tiles)
     return tiles.reshape(len(keys), -1).astype(np.int32), distances
 
@@ -144,10 +139,15 @@ def _list_shares(keys: Array, list_cells: int) -> Array:
 
 
 @kernel
-def _agreement(shares: Array, keys: Array) -> Array:
-    totals = np.zeros((len(keys), shares.shape[2]), np.int32)
+def _nearest_lists(shares: Array, norms: Array, keys: Array, n_visits: int) -> tuple[Array, Array]:
+    """Return each key's lists, nearest centre first, and its mean distance to each of the others."""
+    nearest, distances = (
+        np.empty((len(keys), n_visits), np.int32),
+        np.zeros((len(keys), len(norms)), np.int32),
+    )
+    gaps = np.empty(n_visits, np.int64)
     for row in range(len(keys)):
-        total = totals[row]
+        total, lists = distances[row], nearest[row]
         for column in range(0, keys.shape[1], 4):
             a = shares[column, keys[row, column] & (_BINS - 1)]
             b = shares[column + 1, keys[row, column + 1] & (_BINS - 1)]
@@ -155,4 +155,16 @@ def _agreement(shares: Array, keys: Array) -> Array:
             d = shares[column + 3, keys[row, column + 3] & (_BINS - 1)]
             for number in range(len(total)):
                 total[number] += np.int32(a[number] + b[number] + c[number] + d[number])
-    return totals
+        gaps[:] = 2**62
+        for number in range(len(total)):
+            gap, place = norms[number] - 2 * total[number], n_visits  # Squared distance, less a constant.
+            while place and gap < gaps[place - 1]:
+                place -= 1
+                if place + 1 < n_visits:
+                    gaps[place + 1], lists[place + 1] = gaps[place], lists[place]
+            if place < n_visits:
+                gaps[place], lists[place] = gap, number
+            total[number] = keys.shape[1] - (total[number] + 127) // 255
+        for number in lists:
+            total[number] = -1
+    return nearest, distances

@@ -23,12 +23,14 @@ def smooth(index: State, keys: Array, n_classes: int, decays: Array, left_out: S
     weights = np.exp(-np.minimum(np.arange(width + 1)[:, None] * decays, 600))
     counters = index["starts"], index["lane"], index["truth"], index["count"]
     far_counters = index.get("list_truth", np.empty(0, np.int32)), index.get("list_count", np.empty(0))
+    room = np.empty(0, np.uint8 if width < 256 else np.uint16)  # Reused, since fresh pages are slow.
     # Keys that share a tile read it once: a few if all share all tiles, many if each has its own lists.
     for batch in slices(len(keys), 1024 if "shares" in index else 256):
         missing = keys[batch] == MISSING
         queries = np.where(missing, keys.dtype.type(_MATCHES_NOTHING), keys[batch])
         visits, far = tiles_to_visit(index, queries)
-        distances = np.empty((*visits.shape, LANES), np.uint8 if width < 256 else np.uint16)
+        room = room if room.size else np.empty(visits.size * LANES, room.dtype)
+        distances = room[: visits.size * LANES].reshape(*visits.shape, LANES)
         _measure(tiles, queries, group_positions(visits.ravel(), len(tiles))[0], visits, distances)
         if left_out is None:
             nearest = distances.min((1, 2)).astype(np.int64)
