@@ -83,7 +83,7 @@ class Evaluation:
     @stage("Fitting the fuser")
     def fit_final(self, candidate: Candidate) -> tuple[Basis, State]:
         executor, parts = self.session.executor, self.plan([candidate], 1).parts
-        batch = Batch(self.source, self.design, [Whole.FINAL], [candidate], [])
+        batch = self._final(candidate)
         basis = batch.prepare(executor, parts)
         found, fitted = executor.gather([basis, batch.fit(executor, parts, basis, [candidate])])
         return found, fitted[0][candidate]
@@ -91,9 +91,7 @@ class Evaluation:
     @stage("Testing the promise")
     def count_calibration(self, candidate: Candidate, basis: Basis, state: State, needed: Array) -> Array:
         executor, parts = self.session.executor, self.plan([candidate], 1).parts
-        count = partial(
-            Batch(self.source, self.design, [Whole.FINAL], [candidate], []).count_calibration, needed
-        )
+        count = partial(self._final(candidate).count_calibration, needed)
         shared = executor.submit(_same, basis), executor.submit(_same, [{candidate: state}])
         counts: Array = executor.gather([reduce_parts(executor, parts, count, add_states, *shared)])[0][
             "levels"
@@ -158,6 +156,9 @@ class Evaluation:
     ) -> Batch:
         results = self.session.run.results if record else None
         return Batch(self.source, self.design, splits, candidates, plan.passes, results)
+
+    def _final(self, candidate: Candidate) -> Batch:
+        return Batch(self.source, self.design, [Whole.FINAL], [candidate], [])
 
     def _record_rows(self, n_candidates: int) -> int:
         """Rows in a chunk of the record: few enough that all their decisions can be tallied at once."""
