@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from prefect.settings import get_current_settings
 
 from polyfuse.core.errors import InputError, RunError
+from polyfuse.flows.tracking.retrying import Retrying
 
 HOST = "127.0.0.1"
 _READY = "ready"
@@ -108,7 +109,8 @@ def _serve(listener: socket.socket) -> None:
                 threading.Timer(_SHUTDOWN_SECONDS, os._exit, [0]).start()
             return stop.is_set() or await super().on_tick(counter)
 
-    config = uvicorn.Config(create_app(), log_level="critical", lifespan="on", timeout_graceful_shutdown=1)
+    app = Retrying(create_app())
+    config = uvicorn.Config(app, log_level="critical", lifespan="on", timeout_graceful_shutdown=1)
     Uvicorn(config).run([listener])
     os._exit(0)
 

@@ -4,12 +4,12 @@ import json
 import re
 import shutil
 import stat
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
 import pytest
-from playwright.sync_api import TimeoutError as BrowserTimeout
 from playwright.sync_api import expect, sync_playwright
 from running.processes import LIMIT, ROOT, Process, assert_same_run, run, until, write_features
 
@@ -30,6 +30,11 @@ FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
 class Api(httpx.Client):
+    def __init__(self, url, password):
+        # A kept connection may be closed by the server just as it is used again.
+        fresh = httpx.Limits(max_keepalive_connections=0)
+        super().__init__(base_url=f"{url}/api", auth=tuple(password.split(":")), timeout=LIMIT, limits=fresh)
+
     def find(self, kind, **filters):
         return self.post(f"/{kind}/filter", json=filters).raise_for_status().json()
 
@@ -73,7 +78,7 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serve")
     with serving(folder) as (process, url):
         password = (folder / "home/polyfuse-password").read_text().strip()
-        api = Api(base_url=f"{url}/api", auth=tuple(password.split(":")), timeout=LIMIT)
+        api = Api(url, password)
         joining = {
             "PREFECT_API_URL": f"{url}/api",
             "PREFECT_API_AUTH_STRING": password,
@@ -119,15 +124,9 @@ def fill_in(form, data, output, **numbers):
 
 
 def send(page, button, address):
-    """Click until the server has accepted a form. On a busy machine, one click does not always do."""
-
-    def sent():
-        with suppress(BrowserTimeout):
-            with page.expect_request(address, timeout=15_000) as request:
-                button.click()
-            return request.value.response().ok
-
-    until(sent)
+    with page.expect_response(address) as answer:
+        button.click()
+    assert answer.value.ok
 
 
 def start_from_form(page, server, flow, name, data, rules=(), **numbers):
@@ -241,7 +240,7 @@ def test_a_schedule_fires_into_new_folders_and_reports_drift(page, server, polyf
 
         second = until(after_the_change)
     finally:
-        server.api.delete(f"/deployments/{deployment['id']}/schedules/{schedule['id']}")
+        server.api.delete(f"/deployments/{deployment['id']}/schedules/{schedule['id']}").raise_for_status()
     drift, earlier = second["drift"], json.loads(first.read_text())
     assert drift["estimate"]["before"] == earlier["estimate"]
     assert drift["estimate"]["change"] < -0.2
@@ -249,6 +248,18 @@ def test_a_schedule_fires_into_new_folders_and_reports_drift(page, server, polyf
     assert drift["redundancy"]["mean"]["change"] != 0
     flow_run = second["execution"]["flow_run_id"]
     until(lambda: "evaluate-drift" in {found["key"] for found in server.api.of_run("artifacts", flow_run)})
+
+
+def test_changes_that_meet_in_the_database_all_go_through(server):
+    path = f"/deployments/{server.api.deployment('ingest')['id']}/schedules"
+
+    def add_and_remove(_):
+        added = server.api.post(path, json=[{"schedule": {"cron": "0 0 29 2 *"}}]).raise_for_status()
+        return server.api.delete(f"{path}/{added.json()[0]['id']}").status_code
+
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(add_and_remove, range(24))) == {204}
+    assert server.api.deployment("ingest")["schedules"] == []
 
 
 def test_the_command_line_reports_to_the_server_and_names_stay_text(page, server, tmp_path):
@@ -322,9 +333,7 @@ def test_serve_joins_a_server_and_keeps_the_schedules_and_defaults_that_it_finds
 
 def test_serve_takes_its_password_from_the_environment_and_refuses_a_port_in_use(tmp_path):
     with serving(tmp_path, PREFECT_SERVER_API_AUTH_STRING="me:chosen") as (_, url):
-        assert len(Api(base_url=f"{url}/api", auth=("me", "chosen"), timeout=LIMIT).find("flows")) == len(
-            FLOWS
-        )
+        assert len(Api(url, "me:chosen").find("flows")) == len(FLOWS)
         with Process("polyfuse", "serve", "--port", url.rpartition(":")[2], PREFECT_HOME=tmp_path) as second:
             second.fail(2, "is not free")
     assert not (tmp_path / "home/polyfuse-password").exists()
