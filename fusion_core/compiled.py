@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,3 +37,10 @@ def reordering_kernel(function: Function) -> Function:
 def popcount(_typing: Any, word: Any) -> Any:
     """In a kernel, count the ones of a 64-bit word."""
     return numba.int64(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+def repeated(builder: Any, value: Any, lanes: int) -> Any:
+    """In an intrinsic, return a vector that has `value` in every lane."""
+    index = ir.IntType(32)
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, lanes)(None))

@@ -134,7 +134,7 @@ def _add_points(keys: Array, scores: Array, low_bits: int, points: Array, total:
 def _add_scaled(scores: Array, low: Array, high: Array, total: Array) -> None:
     for sample in range(scores.shape[0]):
         sums = total[sample]
-        sums[:] = np.nan
+        sums.fill(np.nan)
         for member in range(scores.shape[1]):
             row, least, most = scores[sample, member], low[sample, member], high[sample, member]
             scale = 1 / (most - least) if most > least else 0.0

@@ -214,7 +214,7 @@ def _distances(probes: Array, tiles: Array, edges: Array, first: int, windows: A
         for probe in range(len(probes)):
             whole = squares[probe, tile * size : (tile + 1) * size]
             for window in range(len(edges) - 1):
-                total[:] = 0
+                total.fill(0)
                 feature, stop = edges[window], edges[window + 1]
                 while feature + 4 <= stop:  # Four features a pass: the loop is bound by its stores.
                     p, t = probes[probe, feature:], tiles[tile, feature:]

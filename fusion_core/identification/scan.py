@@ -13,7 +13,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from polyfuse.core.codes import Array
-from polyfuse.core.compiled import kernel
+from polyfuse.core.compiled import kernel, repeated
 from polyfuse.core.identification.enrolment import owners_of, spread
 from polyfuse.core.reduction import State
 
@@ -71,12 +71,6 @@ def _pack(templates: Array, gain: float, levels: float) -> tuple[Array, Array]:
     return tiles, offsets
 
 
-def _repeat(builder: Any, value: Any, lanes: int) -> Any:
-    vector = ir.VectorType(_WORD, lanes)
-    first = builder.insert_element(vector(None), value, _WORD(0))
-    return builder.shuffle_vector(first, first, vector(None))
-
-
 def _add_products_vnni(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     as_bytes = ir.VectorType(_BYTE, 64)
     shape = ir.FunctionType(total.type, [total.type, as_bytes, as_bytes])
@@ -132,13 +126,13 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> An
             signed = {column: builder.load(vector_at(row, column), align=4) for column in columns}
             for (probe, column), total in totals.items():
                 position = builder.add(builder.mul(n_words, index(probe)), loop.index)
-                unsigned = _repeat(builder, builder.load(builder.gep(probes.data, [position])), lanes)
+                unsigned = repeated(builder, builder.load(builder.gep(probes.data, [position])), lanes)
                 builder.store(add(builder, builder.load(total), unsigned, signed[column]), total)
         masks = builder.bitcast(hits.data, ir.IntType(lanes).as_pointer())
         for (probe, column), total in totals.items():
             value, position = builder.load(total), probe * _TEMPLATES + column
             builder.store(value, vector_at(sums.data, position), align=4)
-            floor = _repeat(builder, builder.load(builder.gep(floors.data, [index(probe)])), lanes)
+            floor = repeated(builder, builder.load(builder.gep(floors.data, [index(probe)])), lanes)
             above = builder.bitcast(builder.icmp_signed(">", value, floor), ir.IntType(lanes))
             builder.store(above, builder.gep(masks, [index(position // lanes)]))
     return context.get_dummy_value()

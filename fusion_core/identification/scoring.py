@@ -103,7 +103,7 @@ def survive(
         tile, own = templates[first : first + _TILE], owners[first:]
         for probe in range(len(probes)):
             values, mask, found = probes[probe], masks[probe], closeness[probe]
-            partial[:] = 0
+            partial.fill(0)
             for feature in range(len(heads)):
                 value, weight, column = values[feature], mask[feature], heads[feature, first:]
                 for row in range(len(tile)):

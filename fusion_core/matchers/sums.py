@@ -181,7 +181,8 @@ def _add(scores: Array, weights: Array, centre: Array, variance: Array, offset: 
         whole += share
     for probe in range(scores.shape[0]):
         sums = fused[probe]
-        sums[:], present[:] = 0.0, 0.0
+        sums.fill(0)
+        present.fill(0)
         for member in range(scores.shape[1]):
             row, weight, mean, share = (
                 scores[probe, member],

@@ -235,7 +235,7 @@ def _copy_scores(closeness: Array, places: Array, member: int, scores: Array) ->
 @fused_kernel
 def _square(tile: Array, positions: Array, lengths: Array) -> None:
     """Fill in |x|^2 / 2: the closeness of a mean that lies on the sample."""
-    lengths[:] = 0
+    lengths.fill(0)
     for position in positions:
         values = tile[position]
         for lane in range(_TILE):
@@ -244,7 +244,8 @@ def _square(tile: Array, positions: Array, lengths: Array) -> None:
 
 @kernel
 def _find_best(closeness: Array, top: Array, best: Array) -> None:
-    top[:], best[:] = -np.inf, REJECTED
+    top.fill(-np.inf)
+    best.fill(REJECTED)
     for label in range(0, len(closeness) // _TILE, _STEP):
         values = closeness[label * _TILE :]
         for lane in range(_TILE):

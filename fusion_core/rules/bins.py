@@ -7,7 +7,7 @@ from polyfuse.core.members.family import Training
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules import counter_table as tables
-from polyfuse.core.rules.cell_index import EXACT_CELLS, index_cells
+from polyfuse.core.rules.cell_index import EXACT_CELLS, in_runs_of_classes, index_cells
 from polyfuse.core.rules.rule import Rule
 from polyfuse.core.rules.smoothing import smooth, tune_decay
 from polyfuse.core.sampling import merge_samples, sample_rows
@@ -101,7 +101,7 @@ class SmoothedBins(Bins):
         index, decay = index_cells(state), self.setting.decay
         if decay is None:
             decay = tune_decay(index, state, self.setting.n_classes, self._width)
-        return {**index, "decay": np.array([decay])}
+        return {**in_runs_of_classes(index), "decay": np.array([decay])}
 
     def score(self, state: State, outputs: Outputs) -> Array:
         distinct, numbers = tables.distinct_keys(self.keys(outputs))

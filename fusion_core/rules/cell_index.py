@@ -9,7 +9,7 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
 from polyfuse.core.reduction import State
-from polyfuse.core.rules.counter_table import key_hashes, take_cells
+from polyfuse.core.rules.counter_table import COUNTER_FIELDS, key_hashes, take_cells
 
 LANES = 256
 EXACT_CELLS = 16_384
@@ -34,6 +34,13 @@ def index_cells(table: State) -> State:
     index["lane"] = (index.pop("cell") % LANES).astype(np.uint8)
     index["tiles"] = _tiled(keys, n_tiles)
     return index
+
+
+def in_runs_of_classes(index: State) -> State:
+    """Order each tile's counters by class. Sums by class are then faster, and histograms slower."""
+    tiles = np.repeat(np.arange(len(index["tiles"])), np.diff(index["starts"]))
+    order = np.argsort(tiles << 32 | index["truth"], kind="stable")
+    return index | {name: index[name][order] for name in (*COUNTER_FIELDS, "lane")}
 
 
 def tiles_to_visit(index: State, keys: Array) -> tuple[Array, Array]:
@@ -106,7 +113,7 @@ def _along_main_axes(keys: Array, order: Array, bounds: Array) -> Array:
             middle, n_above = places.mean(), 0
             for place in places:
                 n_above += place > middle
-            axis[:] = 0
+            axis.fill(0)
             for draw in range(_SPLIT_SAMPLE):
                 key = keys[order[first + draw * size // _SPLIT_SAMPLE]]
                 pull = _SPLIT_SAMPLE - n_above if places[draw] > middle else -n_above
@@ -127,7 +134,7 @@ def _list_shares(keys: Array, list_cells: int) -> Array:
     counts = np.empty((keys.shape[1], _BINS), np.int32)
     for number in range(shares.shape[2]):
         cells = keys[number * list_cells : (number + 1) * list_cells]
-        counts[:] = 0
+        counts.fill(0)
         for key in cells:
             for column in range(len(key)):
                 counts[column, np.uintp(key[column] & (_BINS - 1))] += 1
@@ -155,7 +162,7 @@ def _nearest_lists(shares: Array, norms: Array, keys: Array, n_visits: int) -> t
             d = shares[column + 3, keys[row, column + 3] & (_BINS - 1)]
             for number in range(len(total)):
                 total[number] += np.int32(a[number] + b[number] + c[number] + d[number])
-        gaps[:] = 2**62
+        gaps.fill(2**62)
         for number in range(len(total)):
             gap, place = norms[number] - 2 * total[number], n_visits  # Squared distance, less a constant.
             while place and gap < gaps[place - 1]:

@@ -13,7 +13,7 @@ from polyfuse.core.members.family import GROUP_FOLDS, Training
 from polyfuse.core.reduction import State
 
 KEY_STEP = 8  # Keys are padded to a multiple of this, so that they are whole machine words.
-_COUNTER_FIELDS = ("truth", "fold", "count")
+COUNTER_FIELDS = ("truth", "fold", "count")
 
 _EMPTY = np.uint32(2**32 - 1)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -44,7 +44,7 @@ def count_table(keys: Array, training: Training) -> State:
 
 def merge_tables(left: State, right: State) -> State:
     owners = np.concatenate([left["cell"], right["cell"] + len(left["keys"])])
-    keys, *counters = (np.concatenate([left[name], right[name]]) for name in ("keys", *_COUNTER_FIELDS))
+    keys, *counters = (np.concatenate([left[name], right[name]]) for name in ("keys", *COUNTER_FIELDS))
     return _table(keys, owners, *counters)
 
 
@@ -54,7 +54,7 @@ def _table(keys: Array, owners: Array | None, truth: Array, folds: Array, weight
     cells = numbers if owners is None else numbers[owners]
     counters = truth.astype(np.int32), np.asarray(folds, np.int8), np.asarray(weights, np.float64)
     starts, *joined = _join_counters(*group_positions(cells, len(firsts)), *counters)
-    fields = dict(zip(("cell", *_COUNTER_FIELDS), joined, strict=True))
+    fields = dict(zip(("cell", *COUNTER_FIELDS), joined, strict=True))
     return {"keys": keys.take(firsts, axis=0), "slots": slots, "starts": starts, **fields}
 
 
@@ -64,7 +64,7 @@ def take_cells(table: State, chosen: Array) -> State:
     renumbered[chosen] = np.arange(len(chosen))
     cell = renumbered[table["cell"]]
     order, starts = group_positions(cell, len(chosen))
-    counters = {name: table[name][order] for name in _COUNTER_FIELDS}
+    counters = {name: table[name][order] for name in COUNTER_FIELDS}
     return {"keys": table["keys"].take(chosen, axis=0), "starts": starts, "cell": cell[order], **counters}
 
 

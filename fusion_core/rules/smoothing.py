@@ -1,16 +1,23 @@
 """Sums the counters of nearby cells with weight exp(-decay x the number of columns that differ)."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import void
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from polyfuse.core.codes import MISSING, Array
-from polyfuse.core.compiled import fused_kernel, kernel
+from polyfuse.core.compiled import fused_kernel, kernel, repeated
 from polyfuse.core.reduction import State, slices
 from polyfuse.core.rules.cell_index import LANES, tiles_to_visit
-from polyfuse.core.rules.counter_table import KEY_STEP, group_positions
+from polyfuse.core.rules.counter_table import group_positions
 
 _MATCHES_NOTHING = MISSING - 1  # Adds 1 to every distance, so a missing member changes no weight.
 _N_DECAYS, _STEEPEST = 12, 8.0
-_SUMS = 4
+_COLUMNS = 128
+_TUNING_SUMS = 2**17  # At a time, so that they stay in the cache.
 
 
 def smooth(index: State, keys: Array, n_classes: int, decays: Array, left_out: State | None = None) -> Array:
@@ -31,10 +38,12 @@ def smooth(index: State, keys: Array, n_classes: int, decays: Array, left_out: S
         visits, far = tiles_to_visit(index, queries)
         room = room if room.size else np.empty(visits.size * LANES, room.dtype)
         distances = room[: visits.size * LANES].reshape(*visits.shape, LANES)
-        _measure(tiles, queries, group_positions(visits.ravel(), len(tiles))[0], visits, distances)
+        distances.fill(0)
+        by_tile = *group_positions(visits.ravel(), len(tiles)), distances.reshape(-1, LANES)
+        _measure(tiles, queries, *by_tile)
         if left_out is None:
             nearest = distances.min((1, 2)).astype(np.int64)
-            _add_near(distances, visits, nearest, *counters, weights[:, 0].copy(), sums[batch])
+            _add_near(*by_tile, nearest, *counters, weights[:, 0].copy(), sums[batch])
         else:
             own = (
                 left_out[f"sample_{name}"][batch].astype(np.float64) for name in ("truth", "weights", "folds")
@@ -49,13 +58,11 @@ def smooth(index: State, keys: Array, n_classes: int, decays: Array, left_out: S
 def tune_decay(index: State, sample: State, n_classes: int, width: int) -> float:
     """Return the decay with the least leave-one-out Brier score on the sampled rows."""
     steps = np.linspace(np.log(min(2 / width, 0.25)), np.log(_STEEPEST), _N_DECAYS)
-    sums = smooth(index, sample["sample_values"], n_classes, np.exp(steps), sample)
-    totals = np.maximum(sums.sum(1), 1e-300)
-    squares = np.einsum("scd,scd->sd", sums, sums) / totals / totals
-    right = sums[np.arange(len(sums)), sample["sample_truth"]] / totals
-    brier = np.einsum(
-        "s,sd->d", sample["sample_weights"] / sample["sample_weights"].sum(), squares - 2 * right
-    )
+    shares, brier = sample["sample_weights"] / sample["sample_weights"].sum(), np.zeros(_N_DECAYS)
+    for rows in slices(len(shares), max(_TUNING_SUMS // (n_classes * _N_DECAYS), 16)):
+        some = {name: values[rows] for name, values in sample.items() if name.startswith("sample_")}
+        sums = smooth(index, some["sample_values"], n_classes, np.exp(steps), some)
+        _add_brier(sums, some["sample_truth"].astype(np.intp), shares[rows], brier)
     best = int(np.argmin(brier.round(12)))
     if not 0 < best < _N_DECAYS - 1:
         return float(np.exp(steps[best]))
@@ -64,55 +71,71 @@ def tune_decay(index: State, sample: State, n_classes: int, width: int) -> float
     return float(np.exp(steps[best] + vertex * (steps[1] - steps[0])))
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_differences(_typing: Any, cells: Any, key: Any, total: Any) -> Any:
+    """In a kernel, total[lane] += (cells[:, lane] != key).sum(), for under 256 columns.
+
+    The sums stay in registers. As a loop over lanes, this stores them after every few columns.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cells, key, total = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        )
+        codes, _, totals = (ir.VectorType(context.get_data_type(a.dtype), LANES) for a in signature.args)
+        small = ir.VectorType(ir.IntType(8), LANES)
+        sums = cgutils.alloca_once_value(builder, small(None))
+        with cgutils.for_range(builder, key.nitems) as loop:
+            column = builder.gep(builder.bitcast(cells.data, codes.as_pointer()), [loop.index])
+            own = repeated(builder, builder.load(builder.gep(key.data, [loop.index])), LANES)
+            differs = builder.icmp_signed("!=", builder.load(column, align=1), own)
+            builder.store(builder.add(builder.load(sums), builder.zext(differs, small)), sums)
+        target, found = (
+            builder.bitcast(total.data, totals.as_pointer()),
+            builder.zext(builder.load(sums), totals),
+        )
+        builder.store(builder.add(builder.load(target, align=1), found), target, align=1)
+
+    return void(cells, key, total), generate
+
+
 @kernel
-def _measure(tiles: Array, keys: Array, order: Array, visits: Array, distances: Array) -> None:
-    """Count the differing columns, tile by tile so that each stays in the fastest cache."""
-    for position in order:
-        row, visit = divmod(position, visits.shape[1])
-        tile, key, total = tiles[visits[row, visit]].ravel(), keys[row], distances[row, visit]
-        total[:] = 0
-        for column in range(0, len(key), KEY_STEP):
-            cells = tile[column * LANES :]
-            a, b, c, d = key[column], key[column + 1], key[column + 2], key[column + 3]
-            e, f, g, h = key[column + 4], key[column + 5], key[column + 6], key[column + 7]
-            for lane in range(LANES):
-                total[lane] += (
-                    np.uint8(cells[lane] != a)
-                    + np.uint8(cells[lane + LANES] != b)
-                    + np.uint8(cells[lane + 2 * LANES] != c)
-                    + np.uint8(cells[lane + 3 * LANES] != d)
-                    + np.uint8(cells[lane + 4 * LANES] != e)
-                    + np.uint8(cells[lane + 5 * LANES] != f)
-                    + np.uint8(cells[lane + 6 * LANES] != g)
-                    + np.uint8(cells[lane + 7 * LANES] != h)
-                )
+def _measure(tiles: Array, keys: Array, order: Array, bounds: Array, distances: Array) -> None:
+    """Count the differing columns, a part of a tile at a time so that it stays in the fastest cache."""
+    n_visits = len(distances) // len(keys)
+    for tile in range(len(tiles)):
+        for first in range(0, keys.shape[1], _COLUMNS):
+            cells = tiles[tile, first:]
+            for visit in order[bounds[tile] : bounds[tile + 1]]:
+                _add_differences(cells, keys[visit // n_visits, first : first + _COLUMNS], distances[visit])
 
 
 @fused_kernel
 def _add_near(
-    distances: Array,
-    visits: Array,
-    nearest: Array,
-    starts: Array,
-    lanes: Array,
-    truth: Array,
-    count: Array,
-    weights: Array,
-    sums: Array,
-) -> None:
-    # Neighbouring cells often share a class. Separate sums keep their additions from waiting on each other.
-    totals = np.zeros((sums.shape[1], _SUMS))
-    for row in range(len(visits)):
-        least = nearest[row]
-        for visit, tile in enumerate(visits[row]):
-            distance = distances[row, visit]
-            for counter in range(np.uintp(starts[tile]), np.uintp(starts[tile + 1])):
-                weight = weights[np.uintp(distance[lanes[counter]] - least)]
-                totals[np.uintp(truth[counter]), counter % np.uintp(_SUMS)] += count[counter] * weight
-        for label in range(len(totals)):
-            for part in range(_SUMS):
-                sums[row, label, 0] += totals[label, part]
-                totals[label, part] = 0
+    order: Array, bounds: Array, distances: Array, nearest: Array,
+    starts: Array, lanes: Array, truth: Array, count: Array, weights: Array, sums: Array,
+) -> None:  # fmt: skip
+    """Four keys at a time share the reading of a tile's counters. The last may repeat to make up four."""
+    n_visits = len(distances) // len(nearest)
+    for tile in range(len(bounds) - 1):
+        for first in range(bounds[tile], bounds[tile + 1], 4):
+            last = min(first + 3, bounds[tile + 1] - 1)
+            visits = order[first], order[min(first + 1, last)], order[min(first + 2, last)], order[last]
+            rows = visits[0] // n_visits, visits[1] // n_visits, visits[2] // n_visits, visits[3] // n_visits
+            least = nearest[rows[0]], nearest[rows[1]], nearest[rows[2]], nearest[rows[3]]
+            counter, stop = np.uintp(starts[tile]), np.uintp(starts[tile + 1])
+            while counter < stop:
+                label, a, b, c, d = truth[counter], 0.0, 0.0, 0.0, 0.0
+                while counter < stop and truth[counter] == label:
+                    lane, amount = lanes[counter], count[counter]
+                    a += amount * weights[np.uintp(distances[visits[0], lane] - least[0])]
+                    b += amount * weights[np.uintp(distances[visits[1], lane] - least[1])]
+                    c += amount * weights[np.uintp(distances[visits[2], lane] - least[2])]
+                    d += amount * weights[np.uintp(distances[visits[3], lane] - least[3])]
+                    counter += np.uintp(1)
+                for at, total in enumerate((a, b, c, d)):
+                    sums[np.uintp(rows[at]), np.uintp(label), 0] += total * (first + at <= last)
 
 
 @fused_kernel
@@ -168,3 +191,19 @@ def _add_far(far: Array, nearest: Array, truth: Array, count: Array, weights: Ar
                 beyond, label = np.uintp(max(far[row, number] - nearest[row], 1)), np.uintp(truth[number])
                 for decay in range(sums.shape[2]):
                     sums[row, label, decay] += count[number] * weights[beyond, decay]
+
+
+@fused_kernel
+def _add_brier(sums: Array, truth: Array, shares: Array, brier: Array) -> None:
+    """Add each decay's Brier score, less the constant 1."""
+    totals, squares = np.empty(_N_DECAYS), np.empty(_N_DECAYS)
+    for row in range(len(sums)):
+        totals.fill(1e-300)
+        squares.fill(0)
+        for label in range(sums.shape[1]):
+            for decay in range(_N_DECAYS):
+                totals[decay] += sums[row, label, decay]
+                squares[decay] += sums[row, label, decay] ** 2
+        for decay in range(_N_DECAYS):
+            right = sums[row, truth[row], decay]
+            brier[decay] += shares[row] * (squares[decay] / totals[decay] - 2 * right) / totals[decay]

@@ -27,7 +27,7 @@ def _mean_z_scores(scores: Array) -> Array:
     counts = np.empty(scores.shape[2])
     for sample in range(len(scores)):
         total = means[sample]
-        counts[:] = 0
+        counts.fill(0)
         for member in range(scores.shape[1]):
             row = scores[sample, member]
             size, centre, squares = 0.0, 0.0, 0.0
