@@ -78,7 +78,7 @@ def _factorize_frame(frame: Any) -> tuple[Array, Array]:
     shared, names = _factorize_objects(np.concatenate([np.asarray(own, object) for _, own in columns]))
     tables = np.split(shared, np.cumsum([len(own) for _, own in columns])[:-1])
     gap = shared.dtype.type(MISSING)  # Last in a table, since pandas codes a gap as -1.
-    by_member = [np.append(table, gap).take(codes) for table, (codes, _) in zip(tables, columns, strict=True)]
+    by_member = [looked_up(np.append(table, gap), codes) for table, (codes, _) in zip(tables, columns, strict=True)]
     return np.stack(by_member).T.copy(), names
 
 
@@ -119,7 +119,7 @@ def _factorize_small(values: Array) -> tuple[Array, Array] | None:
     if low != 0 or len(names) != high + 1:
         table = np.full(2**16, MISSING, code_dtype(len(names)))
         table[names] = np.arange(len(names))
-        narrow = _looked_up(table, narrow)
+        narrow = looked_up(table, narrow)
     return narrow, names.astype(values.dtype)
 
 
@@ -134,7 +134,7 @@ def _factorize_bytes(values: Array) -> tuple[Array, Array] | None:
     slots = slots[np.argsort(values[firsts[slots]])]
     table = np.zeros(len(firsts), code_dtype(len(slots)))
     table[slots] = np.arange(len(slots))
-    return _looked_up(table, codes), values[firsts[slots]]
+    return looked_up(table, codes), values[firsts[slots]]
 
 
 def _factorize_objects(values: Array) -> tuple[Array, Array]:
@@ -149,7 +149,7 @@ def _factorize_objects(values: Array) -> tuple[Array, Array]:
     return table[codes], np.fromiter(present, values.dtype, len(present))
 
 
-def _looked_up(table: Array, codes: Array) -> Array:
+def looked_up(table: Array, codes: Array) -> Array:
     """Return table[codes], without NumPy's copy of the codes at 8 bytes each."""
     found = np.empty(codes.shape, table.dtype)
     _look_up(table, codes.ravel(), found.ravel())
@@ -241,4 +241,4 @@ def _recode(codes: Array, names: Array, vocabulary: list[Any], reject_label: Any
         )
     table = np.array([*map(code_of.get, names.tolist()), MISSING, REJECTED], code_dtype(len(vocabulary)))
     unchanged = table.dtype == codes.dtype and (table[:-2] == np.arange(len(names))).all()
-    return codes if unchanged else _looked_up(table, codes)
+    return codes if unchanged else looked_up(table, codes)

@@ -8,7 +8,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from polyfuse.core.codes import Array
+from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.encoding import as_outputs, encode, encode_as, factorize
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.members.family import GROUP_FOLDS, Training
@@ -111,8 +111,9 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         outputs = self._outputs(X)
         if self.reject_label is None:
-            decided = self.rule_.guess(self.state_, outputs)
-            return np.append(self.classes_, self.classes_[[self.class_prior_.argmax()] * 2]).take(decided)
+            # Counted from MISSING, because NumPy is slow on a mix of negative and positive indices.
+            names = np.append(self.classes_[[self.class_prior_.argmax()] * -MISSING], self.classes_)
+            return names.take(self.rule_.guess(self.state_, outputs) - MISSING)
         alike = isinstance(self.reject_label, str) == (self.classes_.dtype.kind in "US")
         names = np.append(self.classes_ if alike else self.classes_.astype(object), [self.reject_label] * 2)
         return names[self.rule_.decide(self.state_, outputs).labels]

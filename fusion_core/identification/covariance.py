@@ -1,6 +1,7 @@
 """A covariance as a scale per feature and a few strong axes, which holds for templates of any width."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -38,7 +39,12 @@ class Covariance:
     def damp(self, scaled: Array, ridge: float, exponent: float = 0.5) -> Array:
         """Multiply by (1 + covariance / ridge) ** -exponent. It is symmetric, so windows stay in place."""
         losses = 1 - (1 + self.variances / ridge) ** -exponent
-        width = len(self.scales)
-        if width <= min(_EXACT_WIDTH, len(scaled)):
-            return np.asarray(scaled @ (np.eye(width) - self.axes * losses @ self.axes.T))
-        return np.asarray(scaled - scaled @ self.axes * losses @ self.axes.T)
+        if len(self.scales) > _EXACT_WIDTH:
+            return np.asarray(scaled - scaled @ self.axes * losses @ self.axes.T)
+        if (ridge, exponent) not in self._matrices:
+            self._matrices[ridge, exponent] = np.eye(len(self.scales)) - self.axes * losses @ self.axes.T
+        return np.asarray(scaled @ self._matrices[ridge, exponent])
+
+    @cached_property
+    def _matrices(self) -> dict[tuple[float, float], Array]:
+        return {}

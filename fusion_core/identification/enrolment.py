@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.compiled import kernel
 from polyfuse.core.splits import random_stream
 
 BLOCK_VALUES = 2**24  # A block of the gallery holds about this many feature values.
@@ -72,12 +73,20 @@ class Templates:
         """Average values[template, feature] over each user's templates."""
         if len(values) == self.n_users:
             return values
-        counts = np.diff(self.starts)
-        means = np.empty((self.n_users, values.shape[1]), values.dtype)
-        for count in np.unique(counts):  # Many times faster than np.add.reduceat.
-            users = np.flatnonzero(counts == count)
-            means[users] = values[self.starts[users, None] + np.arange(count)].mean(1)
+        means = np.zeros((self.n_users, values.shape[1]))
+        _average(values, self.starts, means)
         return means
+
+
+@kernel
+def _average(values: Array, starts: Array, means: Array) -> None:
+    for user in range(len(means)):
+        share = 1 / (starts[user + 1] - starts[user])
+        for row in range(starts[user], starts[user + 1]):
+            for feature in range(means.shape[1]):
+                means[user, feature] += values[row, feature]
+        for feature in range(means.shape[1]):
+            means[user, feature] *= share
 
 
 @dataclass(frozen=True)

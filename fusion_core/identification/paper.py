@@ -194,7 +194,7 @@ MATCHER = PaperMatcher
 def _tiles(references: Array) -> Array:
     """Return references[tile, feature, user]."""
     size = min(_TILE, len(references))
-    padded = np.pad(references, ((0, -len(references) % size), (0, 0)))
+    padded = np.pad(references.astype(np.float32, copy=False), ((0, -len(references) % size), (0, 0)))
     return np.ascontiguousarray(padded.reshape(-1, size, padded.shape[1]).transpose(0, 2, 1))
 
 

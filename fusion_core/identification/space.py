@@ -71,10 +71,9 @@ class Space:
         for users in slices(templates.n_users, max(step, 1)):
             rows = slice(starts[users.start], starts[users.stop])
             own = Templates([], starts[users.start : users.stop + 1] - rows.start)
-            centred = self._centred(values[rows])
-            if merge:
-                centred = own.means(centred)
-            elif pull and len(centred) > own.n_users:
+            rooted = _rooted(values[rows], self.settings)
+            centred = (own.means(rooted) if merge else rooted) - self.centre
+            if pull and len(centred) > own.n_users:
                 centred += pull * (own.means(centred)[own.owners] - centred)
             self._place(centred, out[users if merge else rows])
 

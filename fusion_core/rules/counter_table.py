@@ -9,6 +9,7 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.compiled import kernel
+from polyfuse.core.encoding import looked_up
 from polyfuse.core.members.family import GROUP_FOLDS, Training
 from polyfuse.core.reduction import State
 
@@ -33,8 +34,8 @@ def key_hashes(keys: Array) -> Array:
 
 def distinct_keys(keys: Array) -> tuple[Array, Array]:
     """Return the distinct keys in order of appearance, and each key's number among them."""
-    numbers, firsts, _ = _number_rows(keys.view(np.uint64))
-    return keys.take(firsts, axis=0), numbers
+    numbers, distinct, _ = _number_rows(keys.view(np.uint64))
+    return distinct.view(keys.dtype), numbers
 
 
 def count_table(keys: Array, training: Training) -> State:
@@ -50,12 +51,12 @@ def merge_tables(left: State, right: State) -> State:
 
 def _table(keys: Array, owners: Array | None, truth: Array, folds: Array, weights: Array) -> State:
     """Join equal keys, and then equal counters. `owners` is each counter's key; by default, its own row."""
-    numbers, firsts, slots = _number_rows(keys.view(np.uint64))
+    numbers, distinct, slots = _number_rows(keys.view(np.uint64))
     cells = numbers if owners is None else numbers[owners]
     counters = truth.astype(np.int32), np.asarray(folds, np.int8), np.asarray(weights, np.float64)
-    starts, *joined = _join_counters(*group_positions(cells, len(firsts)), *counters)
+    starts, *joined = _join_counters(*group_positions(cells, len(distinct)), *counters)
     fields = dict(zip(("cell", *COUNTER_FIELDS), joined, strict=True))
-    return {"keys": keys.take(firsts, axis=0), "slots": slots, "starts": starts, **fields}
+    return {"keys": distinct.view(keys.dtype), "slots": slots, "starts": starts, **fields}
 
 
 def take_cells(table: State, chosen: Array) -> State:
@@ -71,7 +72,7 @@ def take_cells(table: State, chosen: Array) -> State:
 def leading_classes(table: State, keys: Array) -> Array:
     """Return the first of the most counted classes in each key's own cell, or MISSING if that is empty."""
     cells = _find(table["keys"].view(np.uint64), table["slots"], keys.view(np.uint64))
-    return _leaders(table["starts"], table["truth"], table["count"]).take(cells)
+    return looked_up(_leaders(table["starts"], table["truth"], table["count"]), cells)
 
 
 def look_up(table: State, keys: Array, n_classes: int) -> Array:
@@ -160,7 +161,7 @@ def _hashes(words: Array) -> Array:
 
 @kernel
 def _number_rows(words: Array) -> tuple[Array, Array, Array]:
-    """Return each row's number, each number's first row, and the open-addressed index of the numbers.
+    """Return each row's number, the distinct rows, and the open-addressed index of the numbers.
 
     A slot holds a number in its low bits and the rest of the hash above, which saves most comparisons.
     """
@@ -168,22 +169,24 @@ def _number_rows(words: Array) -> tuple[Array, Array, Array]:
     while size < 2 * len(words):
         size *= 2
     slots, low = np.full(size, _EMPTY), np.uint32(size - 1)
-    numbers, firsts, found = np.empty(len(words), np.int32), np.empty(len(words), np.uint32), np.uint32(0)
+    numbers, distinct, found = np.empty(len(words), np.int32), np.empty_like(words), np.uint32(0)
     for row, mixed in enumerate(_hashes(words)):
         slot = mixed & low
         while slots[slot] != _EMPTY:
             if slots[slot] ^ mixed <= low:
-                other, differences = firsts[slots[slot] & low], np.uint64(0)
+                other, differences = slots[slot] & low, np.uint64(0)
                 for column in range(words.shape[1]):
-                    differences |= words[row, column] ^ words[other, column]
+                    differences |= words[row, column] ^ distinct[other, column]
                 if not differences:
                     break
             slot = (slot + np.uint32(1)) & low
         else:
-            slots[slot], firsts[found] = (mixed & ~low) | found, row
+            slots[slot] = (mixed & ~low) | found
+            for column in range(words.shape[1]):
+                distinct[found, column] = words[row, column]
             found += np.uint32(1)
         numbers[row] = slots[slot] & low
-    return numbers, firsts[:found], slots
+    return numbers, distinct[:found].copy() if 2 * found < len(words) else distinct[:found], slots
 
 
 @kernel

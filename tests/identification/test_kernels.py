@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -138,7 +139,7 @@ def test_a_damaged_window_is_found_and_set_to_its_conditional_mean():
     probe[0, 16:24] = 10 * rng.normal(size=8)
     repaired, intact = model.repair(probe)
     assert intact.tolist() == [[True, True, False, True, True, True]]
-    scales, axes, variances = vars(model.population).values()
+    scales, axes, variances = astuple(model.population)
     precision = np.linalg.inv(np.eye(48) + axes * variances @ axes.T / 0.3)
     expected = twin.conditional_mean(precision, probe[0] / scales, np.repeat(~intact[0], 8))
     assert_allclose(repaired[0, 16:24] / scales[16:24], expected, atol=1e-4)
