@@ -53,9 +53,6 @@ class InMemory(dict):
 class InThisThread(Tasks):
     threads, task_bytes = 1, 2**32
 
-    def gather(self, pending):
-        return pending
-
     def stream(self, pending, **_):
         return enumerate(pending)
 

@@ -116,7 +116,9 @@ def _add_options(parser: Any, model: Any, prefix: str = "") -> None:
         if hasattr(field.annotation, "model_fields"):
             _add_options(parser.add_argument_group(f"{name} plain files"), field.annotation, f"{name}.")
             continue
-        text, choices = field.description or "", _choices(field.annotation)
+        if field.description is None:
+            continue
+        text, choices = field.description, _choices(field.annotation)
         if choices:
             text += f" Choices: {', '.join(choices)}."
         if not field.is_required() and field.default not in (None, []) and field.annotation is not bool:

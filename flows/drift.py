@@ -7,7 +7,7 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
-from polyfuse.flows.report.model import Report, Section, Table, percent
+from polyfuse.flows.report.model import Report, Section, Table, percent, points
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.run import RESULTS, Run, plain, read_summary
@@ -87,10 +87,8 @@ def _redundancy_change(before: Arrays, now: Arrays) -> dict[str, Any] | None:
 
 def _section(drift: dict[str, Any]) -> Section:
     def rate(title: str, found: dict[str, Any]) -> list[str]:
-        points = f"{100 * found['change']:+.1f} points" + (
-            ", beyond noise" if found.get("beyond_noise") else ""
-        )
-        return [title, percent(found["before"]), percent(found["now"]), points]
+        change = f"{points(found['change'])} points{', beyond noise' if found.get('beyond_noise') else ''}"
+        return [title, percent(found["before"]), percent(found["now"]), change]
 
     def redundancy(title: str, found: dict[str, Any]) -> list[str]:
         return [title, f"{found['before']:.3f}", f"{found['now']:.3f}", f"{found['change']:+.3f}"]

@@ -33,11 +33,27 @@ def _merge_all(merge: Callable[[Result, Result], Result], *states: Result) -> Re
     return fold(lambda state: state, merge, states)
 
 
+def _count_part(
+    count: Callable[..., Any], merge: Callable[..., Any], part: Sequence[Any], *context: Any
+) -> Any:
+    return fold(partial(count, *context), merge, part)
+
+
 class Tasks:
     """Runs each task at once, in this thread. A Dask task uses it to run a whole small graph by itself."""
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Pending:
         return function(*arguments)
+
+    def gather(self, pending: Sequence[Pending]) -> list[Any]:
+        return list(pending)
+
+    def result(self, pending: Pending) -> Any:
+        return self.gather([pending])[0]
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Run one task, and wait for it."""
+        return cast(Result, self.result(self.submit(function, *arguments)))
 
     def merge(self, merge: Callable[[Result, Result], Result], states: Sequence[Pending]) -> Pending:
         """Merge partial states in a tree. `merge` must not change its arguments."""
@@ -45,6 +61,23 @@ class Tasks:
             groups = [states[first : first + _FAN_IN] for first in range(0, len(states), _FAN_IN)]
             states = [self.submit(_merge_all, merge, *group) if group[1:] else group[0] for group in groups]
         return states[0]
+
+    def reduce(
+        self,
+        count: Callable[..., Result],
+        merge: Callable[[Result, Result], Result],
+        parts: Sequence[Sequence[Any]],
+        *context: Pending,
+    ) -> Pending:
+        """Merge count(*context, block) over all blocks, with a task for each part.
+
+        States may be large, so a task merges only two.
+        """
+        return fold(
+            lambda part: self.submit(_count_part, count, merge, part, *context),
+            partial(self.submit, merge),
+            parts,
+        )
 
 
 class Executor(Tasks):
@@ -108,22 +141,20 @@ class Executor(Tasks):
         self, function: Callable[..., Result], items: Sequence[Any], *shared: Pending
     ) -> Iterator[Result]:
         """Yield function(item, *shared) in order, with only a few results in memory at a time."""
-        waiting: deque[queue.SimpleQueue[Outcome]] = deque()
-        following = iter(items)
-        for done in range(1, len(items) + 1):
-            for item in islice(following, 2 * self.threads + 1 - len(waiting)):
-                waiting.append(queue.SimpleQueue())
-                self._fetch(0, self.submit(function, item, *shared), waiting[-1])
-            _, result = self._next(waiting.popleft())
-            observer().progress(done, len(items))
-            yield result
+        submitted = (self.submit(function, item, *shared) for item in items)
+        return self.in_order(submitted, total=len(items), window=2 * self.threads + 1)
 
-    def reduce(
-        self, count: Callable[[Any], Result], merge: Callable[[Result, Result], Result], blocks: Sequence[Any]
-    ) -> Result:
-        """Count each block in a task of its own, and merge the counts in a tree."""
-        result: Result = self.gather([self.merge(merge, [self.submit(count, block) for block in blocks])])[0]
-        return result
+    def in_order(self, pending: Iterable[Pending], *, total: int, window: int) -> Iterator[Any]:
+        """Yield the results in order, with at most `window` of them under way or waiting."""
+        waiting: deque[queue.SimpleQueue[Outcome]] = deque()
+        following = iter(pending)
+        for done in range(1, total + 1):
+            for future in islice(following, window - len(waiting)):
+                waiting.append(queue.SimpleQueue())
+                self._fetch(0, future, waiting[-1])
+            _, result = self._next(waiting.popleft())
+            observer().progress(done, total)
+            yield result
 
     def require(self, folder: Folder, name: str) -> None:
         """Refuse to go on unless every worker reads the same file as this process."""

@@ -4,7 +4,6 @@ A first pass sorts each row block by class. After it a task reads only its own c
 store is read a fixed number of times however many classes it has.
 """
 
-import io
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,6 +28,7 @@ from polyfuse.core.diversity.tiles import (
 from polyfuse.core.errors import InputError
 from polyfuse.core.reduction import State, add_states, fold, power_of_two_within, slices
 from polyfuse.flows.executor import Executor, Pending
+from polyfuse.storage import checkpoints
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import Store
@@ -75,13 +75,11 @@ class _Source:
 
     def once(self, name: str, count: Callable[..., State], *arguments: Any) -> State:
         """Return what an interrupted run saved under this name, or count and save it."""
-        if self.scratch and (saved := self.scratch.get(name)):
-            return dict(np.load(io.BytesIO(saved)))
-        state = count(*arguments)
-        if self.scratch:
-            file = io.BytesIO()
-            np.savez(file, allow_pickle=False, **state)
-            self.scratch.put(name, file.getvalue())
+        state: State | None = checkpoints.load(self.scratch, name) if self.scratch else None
+        if state is None:
+            state = count(*arguments)
+            if self.scratch:
+                checkpoints.save(self.scratch, name, state)
         return state
 
 
@@ -113,10 +111,8 @@ def count_all_pairs(store: Store, scratch: Folder, executor: Executor) -> tuple[
     for piece in list(planner.pieces()):
         stretches = _stretches(piece, sizes, ends)
         for tile in piece.tiles:
-            name = (
-                "-".join(f"{span.start}-{span.stop}" for span in (piece.classes, tile.left, tile.right))
-                + ".npz"
-            )
+            spans = (f"{span.start}-{span.stop}" for span in (piece.classes, tile.left, tile.right))
+            name = "-".join(spans) + ".npz"
             work: tuple[Any, ...] = _whole_classes, source, stretches, tile, codes
             if piece.tabled and name not in saved:
                 count = partial(_count_table, source, tile=tile, codes=codes)

@@ -13,14 +13,13 @@ from polyfuse.core.diversity.survey import constant_members, duplicate_members
 from polyfuse.core.errors import InputError
 from polyfuse.core.reduction import State
 from polyfuse.flows.pairs import count_all_pairs
-from polyfuse.flows.report.model import HeatMap, Section, Table, percent
+from polyfuse.flows.report.model import HeatMap, Section, Table, percent, some_names
 from polyfuse.flows.session import Session
 from polyfuse.flows.stages import stage
 from polyfuse.storage.store import Store
 
 _PAIR_BYTES = 200  # A pair's sums and measures, and the copies made on the way.
 _MOST_PAIRS = 10
-_MOST_NAMES = 12
 _EXPLANATION = (
     "Redundancy is the information that two members share once the true class is known, corrected for "
     "chance. It is 0 if they err independently and 1 for a clone. Like members stand side by side."
@@ -80,11 +79,6 @@ def measure_diversity(session: Session, labels: Store) -> tuple[dict[str, Any], 
         *_pair_sections(findings["closest_pairs"]),
         _member_section(names, findings, likeness),
     ]
-
-
-def some_names(names: list[str], most: int = _MOST_NAMES, between: str = ", ") -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return between.join(names[:most]) + more
 
 
 def _mean(values: Array) -> float:

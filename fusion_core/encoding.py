@@ -78,7 +78,9 @@ def _factorize_frame(frame: Any) -> tuple[Array, Array]:
     shared, names = _factorize_objects(np.concatenate([np.asarray(own, object) for _, own in columns]))
     tables = np.split(shared, np.cumsum([len(own) for _, own in columns])[:-1])
     gap = shared.dtype.type(MISSING)  # Last in a table, since pandas codes a gap as -1.
-    by_member = [looked_up(np.append(table, gap), codes) for table, (codes, _) in zip(tables, columns, strict=True)]
+    by_member = [
+        looked_up(np.append(table, gap), codes) for table, (codes, _) in zip(tables, columns, strict=True)
+    ]
     return np.stack(by_member).T.copy(), names
 
 
@@ -88,9 +90,7 @@ def factorize(values: Array) -> tuple[Array, Array]:
     >>> [part.tolist() for part in factorize(np.array([1, -1, np.nan, 1]))]
     [[1, 0, -2, 1], [-1.0, 1.0]]
     """
-    if (
-        values.ndim > 1 and not values.flags.c_contiguous and values.flags.f_contiguous
-    ):  # As from a DataFrame.
+    if np.isfortran(values):  # As from a DataFrame.
         codes, names = factorize(values.T)
         return np.ascontiguousarray(codes.T), names
     flat = values.ravel()

@@ -1,8 +1,9 @@
 """How to read plain files: the options that every command which takes them shares."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 Kind = Literal["features", "outputs", "scores", "iris", "face", "palm"]
 
@@ -18,19 +19,22 @@ class Reading(BaseModel):
         Field(description="The true class's column: a name, or a position from 0 (-1 is the last)."),
     ] = None
     id: Annotated[str | None, Field(description="The column that names each sample.")] = None
-    group: Annotated[str | None, Field(description="The column of subjects, which are held out whole.")] = (
-        None
-    )
+    group: Annotated[str | None, Field(description="The column of subjects, each held out whole.")] = None
     truth: Annotated[str | None, Field(description="A file with the true classes.")] = None
     ignore: Annotated[list[str], Field(description="A column to leave out.")] = []
     reject_label: Annotated[str | None, Field(description="The output that means rejection.")] = None
+    positive: Annotated[
+        str | None,
+        Field(description="Of two classes, the one whose probability the members give."),
+    ] = None
     distance: Annotated[list[str], Field(description="Members whose scores are distances.")] = []
     matcher: Annotated[
         list[str], Field(description="A matcher's column, in a table of comparisons without labels or pairs.")
     ] = []
     probes: Annotated[
-        Literal["rows", "columns"], Field(description="Where the probes are in a score matrix.")
-    ] = "rows"
+        Literal["rows", "columns"] | None,
+        Field(description="Where the probes are in a score matrix (default: rows)."),
+    ] = None
     failure_code: Annotated[list[float], Field(description="A score that means the matcher failed.")] = []
     header: Annotated[bool, Field(description="Whether the first row names the columns.")] = True
     delimiter: Annotated[
@@ -40,3 +44,10 @@ class Reading(BaseModel):
     skip_rows: Annotated[int | None, Field(ge=0, le=10_000, description="Rows above the table.")] = None
     encoding: Annotated[str, Field(description="The text's encoding, such as utf-16 or cp1252.")] = "utf-8"
     sheet: Annotated[str | None, Field(description="The sheet of a workbook that holds the table.")] = None
+    # What earlier files showed, which new ones may lack. These are no options.
+    classes: SkipJsonSchema[list[str]] = []  # Only if there were two.
+    roles: SkipJsonSchema[dict[str, str]] = {}  # By the name of a column that an option named.
+
+    def after(self, habits: dict[str, Any]) -> "Reading":
+        """Return these options, and for those that are not set, how earlier files were read."""
+        return Reading(**habits | self.model_dump(exclude_defaults=True))

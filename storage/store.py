@@ -77,6 +77,12 @@ class Store:
     def views(self) -> list[View]:
         return [View(**view) for view in self.manifest.get("views", [])]
 
+    @property
+    def habits(self) -> dict[str, Any]:
+        """The fields of `Reading` with which tomorrow's plain files are read as this store's were."""
+        kind = self.manifest.get("images", "scores" if self.kind == "trials" else self.kind)
+        return {"kind": kind, **self.manifest.get("reading", {})}
+
     def __contains__(self, name: str) -> bool:
         return name in self.manifest["arrays"]
 

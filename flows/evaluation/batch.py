@@ -4,7 +4,7 @@ Each step is a reduction over parts, which are runs of row blocks. The splits of
 On large data the graph is spread over the cluster; on small data one task runs all of it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.members.family import Training
 from polyfuse.core.outputs import Outputs
-from polyfuse.core.reduction import State, add_states, fold, slices
+from polyfuse.core.reduction import State, add_states, slices
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.rule import Need
 from polyfuse.core.sampling import merge_samples, sample_rows
@@ -69,18 +69,18 @@ class Batch:
     def prepare(self, tasks: Tasks, parts: Sequence[Part]) -> Pending:
         basis = tasks.submit(self._draw)
         if self.source.ensemble and not self.answers:
-            sums = reduce_parts(tasks, parts, self._count_members, self._merge_members, basis)
+            sums = tasks.reduce(self._count_members, self._merge_members, parts, basis)
             basis = tasks.submit(self._finish_members, sums, basis)
         if any(candidate.keep for candidate in self.candidates):
             basis = tasks.submit(
-                self._choose, reduce_parts(tasks, parts, self._sample, _merge_samples, basis), basis
+                self._choose, tasks.reduce(self._sample, _merge_samples, parts, basis), basis
             )
         return basis
 
     def fit(
         self, tasks: Tasks, parts: Sequence[Part], basis: Pending, candidates: Sequence[Candidate]
     ) -> Pending:
-        counted = reduce_parts(tasks, parts, partial(self._count_rules, candidates), self._merge_rules, basis)
+        counted = tasks.reduce(partial(self._count_rules, candidates), self._merge_rules, parts, basis)
         return tasks.submit(self._finish_rules, counted)
 
     def count_calibration(self, needed: Array, basis: Basis, fitted: Fitted, rows: slice) -> State:
@@ -240,25 +240,6 @@ class Batch:
 
 def decision_dtype(source: Source) -> np.dtype[Any]:
     return code_dtype(source.setting.n_classes)
-
-
-def reduce_parts(
-    tasks: Tasks,
-    parts: Sequence[Part],
-    count: Callable[..., Any],
-    merge: Callable[..., Any],
-    *context: Pending,
-) -> Pending:
-    """States may be large, so each task merges only two."""
-    return fold(
-        lambda part: tasks.submit(_count_part, count, merge, part, *context),
-        partial(tasks.submit, merge),
-        parts,
-    )
-
-
-def _count_part(count: Callable[..., Any], merge: Callable[..., Any], part: Part, *context: Any) -> Any:
-    return fold(partial(count, *context), merge, part)
 
 
 def _merge_samples(left: list[State], right: list[State]) -> list[State]:

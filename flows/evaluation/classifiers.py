@@ -86,10 +86,7 @@ def evaluate_classifiers(
         member_states=basis.members[0],
         **_vocabulary(source, used),
     )
-    fuser.save(
-        session.run.fuser,
-        {"kind": store.manifest.get("images", store.kind), **store.manifest.get("reading", {})},
-    )
+    fuser.save(session.run.fuser, store.habits)
     session.run.results.put("confidence", confidence, ["margin_level"])
     session.run.results.put("class", fuser.classes, ["class"])
 

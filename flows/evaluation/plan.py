@@ -36,10 +36,8 @@ class Plan:
         _require("Drawing a split", BYTES_PER_ROW * n_rows, executor, "Use fewer samples")
         _require("Fitting the members", 2 * members, executor, "Use fewer features or classes")
         passes, largest = _passes(source, candidates, budget, executor)
-        states, decisions = (
-            largest + members + n_rows,
-            2 * 3 * max(len(candidates), 1),
-        )  # Bytes; the last a row.
+        states = largest + members + n_rows  # Bytes for one split,
+        decisions = 2 * 3 * max(len(candidates), 1)  # and for each of its rows.
         n_tasks = _TASKS_PER_THREAD * executor.threads
 
         large = len(blocks) >= _FEWEST_PARTS

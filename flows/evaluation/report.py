@@ -9,11 +9,11 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.verdict.confidence import at_or_above
 from polyfuse.flows.evaluation import wording
-from polyfuse.flows.evaluation.wording import Findings
 from polyfuse.flows.report.model import (
     Axis,
     Curves,
     Distributions,
+    Findings,
     HeatMap,
     Report,
     Section,
@@ -26,9 +26,9 @@ _MOST_CLASSES = 200
 _MOST_MEMBERS = 60
 _ACCURACY = Axis("Held-out accuracy", percent=True)
 _RULE_NOTES = (
-    "Accuracy is held out, and counts a rejection as an error. Coverage is the "
-    "share of samples not rejected. "
-    "Apparent accuracy scores the training samples, as the paper's table 4 does; it is never the result."
+    "Accuracy is held out, and counts a rejection as an error. Coverage is the share of samples not "
+    "rejected. Apparent accuracy scores the training samples, as the paper's table 4 does; it is never the "
+    "result."
 )
 
 
@@ -119,9 +119,8 @@ def _rule_sections(found: Findings) -> list[Section]:
     ]:
         more["On shared splits"] = rate("compared")
         notes.append(
-            f"The costly rules ({', '.join(costly)}) ran on "
-            f"{data['shared_splits']} of the replicates, and all "
-            "rules were compared on those."
+            f"The costly rules ({', '.join(costly)}) ran on {data['shared_splits']} of the replicates, "
+            "and all rules were compared on those."
         )
     causes: dict[str, list[str]] = {}
     for name, why in found["rules_left_out"].items():
@@ -155,26 +154,12 @@ def _view_sections(found: Findings) -> list[Section]:
 def _member_sections(found: Findings) -> list[Section]:
     sections = []
     if "selection" in found:
-        rows = [
-            [
-                member["member"],
-                "yes" if member["kept"] else "no",
-                percent(member["picked"], 0),
-                "n/a"
-                if member["cost_of_losing"] is None
-                else f"{100 * member['cost_of_losing']:z.1f} points",
-                ", ".join(f"{name} ({value:.2f})" for name, value in member["substitutes"].items()),
-            ]
-            for member in found["selection"][
-                : max(min(2 * len(found["kept"]), _MOST_MEMBERS), len(found["kept"]))
-            ]
-        ]
+        n_kept = len(found["kept"])
+        rows = list(map(_member_row, found["selection"][: max(min(2 * n_kept, _MOST_MEMBERS), n_kept)]))
         note = (
-            "Members are chosen anew inside every split; Picked is the share of "
-            "splits that chose one. The cost of "
-            "losing a member is the accuracy lost when it goes missing after "
-            "fitting. Substitutes are the members "
-            "left out that repeat it most, with their redundancy."
+            "Members are chosen anew inside every split; Picked is the share of splits that chose one. "
+            "The cost of losing a member is the accuracy lost when it goes missing after fitting. "
+            "Substitutes are the members left out that repeat it most, with their redundancy."
         )
         table = Table(["Member", "Kept", "Picked", "Cost of losing it", "Substitutes"], rows)
         sections.append(Section("Members to keep", [table, note], headline=True))
@@ -185,6 +170,17 @@ def _member_sections(found: Findings) -> list[Section]:
             Section("Accuracy against member count", [note, Curves(Axis("Members", "log"), _ACCURACY, line)])
         )
     return sections
+
+
+def _member_row(member: Findings) -> list[str]:
+    cost = member["cost_of_losing"]
+    return [
+        member["member"],
+        "yes" if member["kept"] else "no",
+        percent(member["picked"], 0),
+        "n/a" if cost is None else f"{100 * cost:z.1f} points",
+        ", ".join(f"{name} ({value:.2f})" for name, value in member["substitutes"].items()),
+    ]
 
 
 def _risk_section(found: Findings, levels: Array) -> Section:

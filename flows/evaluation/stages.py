@@ -1,6 +1,5 @@
 """The stages of an evaluation that run on the cluster."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,13 +14,14 @@ from polyfuse.core.sampling import merge_samples, sample_rows
 from polyfuse.core.splits import Resampling
 from polyfuse.core.verdict import checks
 from polyfuse.core.verdict.tally import tally, tally_details, vote_over_splits
-from polyfuse.flows.evaluation.batch import Basis, Batch, decision_dtype, reduce_parts
+from polyfuse.flows.evaluation.batch import Basis, Batch, decision_dtype
 from polyfuse.flows.evaluation.candidates import Candidate, greatest_need
 from polyfuse.flows.evaluation.design import Design, Whole, pools_of, training_of
 from polyfuse.flows.evaluation.plan import Plan
 from polyfuse.flows.evaluation.sources import BLOCK_BYTES, Source
 from polyfuse.flows.session import Session
 from polyfuse.flows.stages import stage
+from polyfuse.storage import checkpoints
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.store import Store, write_store
 
@@ -51,10 +51,8 @@ class Evaluation:
             self._batch(range(n_splits)[batches[number]], candidates, plan, record=True) for number in left
         ]
         for position, done in self._run(todo, plan):
-            scratch.put(marks[left[position]], json.dumps(done["orders"].tolist()).encode())
-        return np.array(
-            [order for mark in marks for order in json.loads(scratch.get(mark) or "[]")], np.int64
-        )
+            checkpoints.save(scratch, marks[left[position]], done["orders"].tolist())
+        return np.array([order for mark in marks for order in checkpoints.load(scratch, mark)], np.int64)
 
     def count_hits(self, candidates: Sequence[Candidate], splits: Sequence[int]) -> list[State]:
         """Return, per batch, right and scored [candidate, split], named [candidate, class] and orders."""
@@ -93,17 +91,14 @@ class Evaluation:
         executor, parts = self.session.executor, self.plan([candidate], 1).parts
         count = partial(self._final(candidate).count_calibration, needed)
         shared = executor.submit(_same, basis), executor.submit(_same, [{candidate: state}])
-        counts: Array = executor.gather([reduce_parts(executor, parts, count, add_states, *shared)])[0][
-            "levels"
-        ]
-        return counts
+        counts: State = executor.result(executor.reduce(count, add_states, parts, *shared))
+        return counts["levels"]
 
     @stage("Checking the members")
     def suspects(self) -> dict[str, list[int]]:
         executor, merge = self.session.executor, partial(merge_samples, limit=checks.SAMPLE_ROWS)
-        sample = reduce_parts(executor, self.plan([], 1).parts, partial(_sample_labels, self.source), merge)
-        found: dict[str, list[int]] = executor.gather([executor.submit(_suspects, self.source, sample)])[0]
-        return found
+        sample = executor.reduce(partial(_sample_labels, self.source), merge, self.plan([], 1).parts)
+        return executor.run(_suspects, self.source, sample)
 
     @stage("Asking the members")
     def member_labels(self) -> Store:
@@ -117,12 +112,12 @@ class Evaluation:
             chunks = min(source.block_rows, shape[0]), shape[1]
             writer.create("labels", shape, code_dtype(source.setting.n_classes), ("sample", "member"), chunks)
             write, basis = partial(_write_labels, batch, writer.arrays), batch.prepare(executor, parts)
-            written = reduce_parts(executor, parts, write, add_states, basis)
+            written = executor.reduce(write, add_states, parts, basis)
             writer.put("member", np.array(source.member_names), ["member"])
             writer.put("other_label", np.empty(0, str), ["other_label"])
             for name in ("truth", "class"):
                 writer.put(name, store.read(name), store.dimensions(name))
-            executor.gather([written])
+            executor.result(written)
             unlabelled = bool(store.read("truth").min() < 0)
             return writer.publish("outputs", origin=store.digest, has_missing=unlabelled)
 
@@ -148,7 +143,7 @@ class Evaluation:
             shape, dimensions = (source.store.n_rows, *row), ("sample", "member", "place")
             answers.create(str(split), shape, decision_dtype(source), dimensions, (source.block_rows, *row))
         write, basis = partial(_write_rankings, batch, need, answers), batch.prepare(executor, plan.parts)
-        executor.gather([reduce_parts(executor, plan.parts, write, add_states, basis)])
+        executor.result(executor.reduce(write, add_states, plan.parts, basis))
         return answers
 
     def _batch(
@@ -189,7 +184,7 @@ class Evaluation:
         blocks = slices(self.source.store.n_rows, self._record_rows(n_candidates))
         size = power_of_two_within(len(blocks) / (2 * executor.threads))
         parts = [blocks[some] for some in slices(len(blocks), size)]
-        total: Total = executor.gather([reduce_parts(executor, parts, count, merge)])[0]
+        total: Total = executor.result(executor.reduce(count, merge, parts))
         return total
 
 

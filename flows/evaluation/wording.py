@@ -1,12 +1,7 @@
 """The verdict on classifiers in words, from the findings that summary.json holds."""
 
-from typing import Any
-
 from polyfuse.core.errors import counted
-from polyfuse.flows.redundancy import some_names
-from polyfuse.flows.report.model import percent, span
-
-Findings = dict[str, Any]
+from polyfuse.flows.report.model import Findings, percent, points, some_names, span
 
 _CLOSE = 0.002  # Accuracy that fewer members may cost and still be suggested.
 _SUSPICIONS = {
@@ -16,10 +11,6 @@ _SUSPICIONS = {
     "scored_on_training_data": "Too good to be true: {}. If these outputs are for the members' own training "
     "data, every figure here is too high; give out-of-fold predictions.",
 }
-
-
-def points(value: float) -> str:
-    return f"{100 * value:+z.1f}"
 
 
 def verdict_sentence(found: Findings) -> str:

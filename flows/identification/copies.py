@@ -24,9 +24,7 @@ def find_copies(
     copied = np.zeros(0, bool)
     if len(rows):
         enrolled = np.sort(block.rows[np.isin(owners_of(block.starts), mates[rows])])
-        (copied,) = session.executor.gather(
-            [session.executor.submit(_copied, gallery, enrolled, probes, rows)]
-        )
+        copied = session.executor.run(_copied, gallery, enrolled, probes, rows)
     others = ranks[rows[~copied]]
     return {
         "checked": len(rows),

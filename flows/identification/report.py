@@ -1,15 +1,11 @@
 """The report of `identify`, made from its summary."""
 
-from typing import Any
-
 import numpy as np
 
 from polyfuse.core.errors import counted
 from polyfuse.core.identification.rules import RULES
 from polyfuse.core.matchers.det import Det
-from polyfuse.flows.report.model import Axis, Block, Curves, Report, Section, Table, percent, span
-
-Findings = dict[str, Any]
+from polyfuse.flows.report.model import Axis, Block, Curves, Findings, Report, Section, Table, percent, span
 
 _RANK_1 = Axis("Rank-1", percent=True)
 

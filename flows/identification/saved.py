@@ -9,7 +9,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.identification.covariance import Covariance
 from polyfuse.core.identification.damage import DamageModel
-from polyfuse.core.identification.matcher import Matcher, from_plain, to_plain
+from polyfuse.core.identification.matcher import Matcher
 from polyfuse.core.identification.paper import PaperMatcher
 from polyfuse.core.identification.robust import CutOffs, RobustMatcher
 from polyfuse.core.identification.space import Settings, Space
@@ -17,6 +17,7 @@ from polyfuse.core.identification.strangers import Gate
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import State
 from polyfuse.storage.arrays import Arrays
+from polyfuse.storage.nesting import from_plain, to_plain
 
 _TYPES = (PaperMatcher, RobustMatcher, CutOffs, Space, Settings, Covariance, DamageModel, View)
 
@@ -66,8 +67,7 @@ class SavedGallery:
     views: list[View]
     columns: list[list[str]]
 
-    def save(self, kind: str) -> None:
-        """`kind` says how to read plain files of probes."""
+    def save(self, reading: dict[str, Any]) -> None:
         arrays = self.enrolled.arrays
         arrays.put("label", self.labels, ["user"])
         arrays.put("stranger_leads", self.gate.strangers)
@@ -75,7 +75,7 @@ class SavedGallery:
             arrays.put(f"feature_{index}", np.array(names), [f"feature_{index}"])
         arrays.seal(
             kind="gallery",
-            reading={"kind": kind},
+            reading=reading,
             rule=self.gate.rule,
             threshold=self.gate.threshold,
             matcher=self.enrolled.description,

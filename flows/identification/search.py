@@ -30,13 +30,8 @@ class Search:
 
     def probe_blocks(self) -> list[slice]:
         """Cut the probes by the data alone, so that no result depends on the cluster."""
-        cost = (
-            _CODED_COST
-            if any(map(is_coded, self.probes.views))
-            else 1
-            if self.rules == [DEFAULT]
-            else _FLOAT_COST
-        )
+        cost = 1 if self.rules == [DEFAULT] else _FLOAT_COST
+        cost = _CODED_COST if any(map(is_coded, self.probes.views)) else cost
         width, templates = self.probes.width, max(block.n_templates for block in self.enrolled.blocks)
         step = min(max(_TASK_PRODUCTS / (cost * templates * width), 128), 8192, _PROBE_VALUES / width)
         return slices(self.probes.store.n_rows, power_of_two_within(step))
@@ -45,13 +40,7 @@ class Search:
         """Yield the lists of each block of probes, in order."""
         submitted = (self.submit(executor, executor.submit(self.probes.read, rows)) for rows in blocks)
         window = 1 + 2 * executor.threads // len(self.enrolled.blocks)
-        early: dict[int, Lists] = {}
-        following = 0
-        for position, lists in executor.stream(submitted, total=len(blocks), window=max(window, 2)):
-            early[position] = lists
-            while following in early:
-                yield early.pop(following)
-                following += 1
+        return executor.in_order(submitted, total=len(blocks), window=max(window, 2))
 
     def submit(self, executor: Executor, probes: Pending) -> Pending:
         blocks, survey = range(len(self.enrolled.blocks)), None

@@ -1,9 +1,6 @@
 """Enrolment, the threshold for strangers, and the search."""
 
-import io
-import json
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +13,11 @@ from polyfuse.core.identification.rules import RULES, family_of
 from polyfuse.core.identification.strangers import DEPTH, Gate, leads, outsiders, rehearse
 from polyfuse.flows.identification.measures import Outcome
 from polyfuse.flows.identification.saved import Block, Enrolled
-from polyfuse.flows.identification.search import Lists, Search
+from polyfuse.flows.identification.search import Search
 from polyfuse.flows.identification.sources import Source
 from polyfuse.flows.session import Session
 from polyfuse.flows.stages import stage
+from polyfuse.storage import checkpoints
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.folder import Folder
 
@@ -95,12 +93,12 @@ def _fit(
 
 def _enrol(enrolled: Enrolled, gallery: Source, block: Roster, index: int, finished: Folder) -> list[str]:
     """Write a block, unless an interrupted run did, and return the names of its arrays."""
-    if names := finished.get(str(index)):
-        return list(json.loads(names))
-    state = enrolled.matcher().enrol(gallery.templates(block))
-    enrolled.write_block(index, state)
-    finished.put(str(index), json.dumps(list(state)).encode())
-    return list(state)
+    names: list[str] | None = checkpoints.load(finished, str(index))
+    if names is None:
+        state = enrolled.matcher().enrol(gallery.templates(block))
+        enrolled.write_block(index, state)
+        checkpoints.save(finished, str(index), names := list(state))
+    return names
 
 
 @stage("Setting the threshold for strangers")
@@ -139,30 +137,11 @@ def search_all(
         fresh = search.run(session.executor, [rows for rows in blocks if str(rows.start) not in finished])
         parts: dict[str, list[Outcome]] = {rule: [] for rule in entry.rules}
         for rows in blocks:
-            if saved := folder.get(str(rows.start)):
-                lists = _unpacked(saved, entry.rules)
-            else:
-                lists = next(fresh)
-                folder.put(str(rows.start), _packed(lists))
+            if (lists := checkpoints.load(folder, str(rows.start), [Candidates])) is None:
+                checkpoints.save(folder, str(rows.start), lists := next(fresh))
             for rule in entry.rules:
                 parts[rule].append(Outcome.of(rule, lists[rule], mates[rows]))
             if entry is entries[0]:
                 deployed.append(lists[entry.rules[0]])
         outcomes.setdefault(entry.alone, {}).update({rule: Outcome.join(own) for rule, own in parts.items()})
     return Candidates.stack(deployed), outcomes
-
-
-def _packed(lists: Lists) -> bytes:
-    arrays: dict[str, Any] = {
-        f"{rule} {name}": value for rule in lists for name, value in vars(lists[rule]).items()
-    }
-    np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
-    return buffer.getvalue()
-
-
-def _unpacked(content: bytes, rules: list[str]) -> Lists:
-    saved = np.load(io.BytesIO(content), allow_pickle=False)
-    return {
-        rule: Candidates(saved[f"{rule} users"], saved[f"{rule} scores"], float(saved[f"{rule} work"]))
-        for rule in rules
-    }

@@ -120,7 +120,7 @@ def _sweeps(
     counts = sorted({own, *(min(count, widest) for count in WINDOW_COUNTS)})
     thresholds = list(dict.fromkeys([options.threshold, *THRESHOLDS]))
     plans = [(count, thresholds if count == own else thresholds[:1]) for count in counts]
-    results, n_probes = session.executor.gather([session.executor.submit(work, plans)])[0]
+    results, n_probes = session.executor.run(work, plans)
     return Sweeps(dict(zip(counts, results, strict=True)), own, thresholds, n_probes, n_users)
 
 

@@ -46,7 +46,7 @@ def apply(
         )
     fuser = Arrays(folder / FUSER)
     saved = fuser.attributes()
-    reading = Reading(**(saved["reading"] | reading.model_dump(exclude_defaults=True)))
+    reading = reading.after(saved["reading"])
     with ExitStack() as stack:
         # Plain files are ingested first, to a place that the workers can read.
         if scheduler:

@@ -7,8 +7,8 @@ from polyfuse.core.diversity.groups import REDUNDANT
 from polyfuse.core.errors import InputError, counted
 from polyfuse.flows.images import acquisition
 from polyfuse.flows.options import Data, Members, Output, Overwrite, Scheduler, Seed, Subspace, Workers
-from polyfuse.flows.redundancy import measure_diversity, require_room_for_pairs, some_names
-from polyfuse.flows.report.model import Report, Section
+from polyfuse.flows.redundancy import measure_diversity, require_room_for_pairs
+from polyfuse.flows.report.model import Report, Section, some_names
 from polyfuse.flows.session import Session, start
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store

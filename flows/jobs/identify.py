@@ -76,16 +76,11 @@ def identify(
     with start("identify", output, overwrite=overwrite, scheduler=scheduler, workers=workers) as session:
         store = session.open([gallery], reading, "gallery")
         require_features(store)
-        roster, columns, kind = (
-            roster_of(store),
-            column_names(store),
-            store.manifest.get("images", "features"),
-        )
+        roster, columns = roster_of(store), column_names(store)
         labels = store.read("class")[roster.labels]
         enrolment = Source.of(store, store.views, columns)
-        asked = _open_probes(
-            session, probes, reading.model_copy(update={"kind": kind, "truth": None}), enrolment, columns
-        )
+        reading = reading.model_copy(update={"kind": None, "truth": None}).after(store.habits)
+        asked = _open_probes(session, probes, reading, enrolment, columns)
         mates = mates_of(asked.store, labels)
         labelled = bool((mates >= 0).any())
         names = list(dict.fromkeys(rules or (RULES if labelled else [DEFAULT])))
@@ -105,9 +100,8 @@ def identify(
         lists, outcomes = search_all(session, entries, asked, mates, depth + 1)
         first = outcomes[None][names[0]]
         saved = SavedGallery(entries[0].enrolled, gate, labels, store.views, columns)
-        _write(
-            session, saved, kind, asked.store, lists, candidates, np.where(mates >= 0, first.ranks, np.nan)
-        )
+        saved.save(store.habits)
+        _write(session, saved, asked.store, lists, candidates, np.where(mates >= 0, first.ranks, np.nan))
 
         findings = rule_findings(names, outcomes, mates, len(roster), depth)
         failures, warnings = acquisition(asked.store, findings["estimate"], enrolled=labels)
@@ -149,15 +143,8 @@ def _open_probes(
 
 @stage("Writing the candidates")
 def _write(
-    session: Session,
-    saved: SavedGallery,
-    kind: str,
-    probes: Store,
-    lists: Candidates,
-    count: int,
-    ranks: Array,
+    session: Session, saved: SavedGallery, probes: Store, lists: Candidates, count: int, ranks: Array
 ) -> None:
-    saved.save(kind)
     ids, products = probes.ids(), session.run.products
     parts = [
         (ids[rows], Candidates(lists.users[rows], lists.scores[rows]))

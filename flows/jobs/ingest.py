@@ -48,8 +48,7 @@ def ingest(
             from polyfuse.flows.cluster import connect
 
             executor = stack.enter_context(connect(scheduler, workers))
-        habits = old.manifest.get("reading", {}) if old else {}
-        reading = Reading(**habits | reading.model_dump(exclude_defaults=True))
+        reading = reading.after(old.manifest.get("reading", {}) if old else {})
         read = partial(
             read_files, paths, reading, executor=executor, contact_sheet=contact_sheet, overwrite=overwrite
         )

@@ -65,7 +65,7 @@ class Fuser:
         columns = {"matcher": self.member.tolist()} if store.kind == "trials" else {}
         arrays.seal(
             kind="matchers",
-            reading={"kind": "scores", **store.manifest["reading"], "distance": distances, **columns},
+            reading={**store.habits, "distance": distances, **columns},
             rule=self.fusion.rule,
             n_kept=len(self.fusion.needed),
             state=list(self.fusion.state),

@@ -36,7 +36,7 @@ def subjects_of(store: Store) -> Subjects:
 @stage("Turning scores into decisions")
 def matcher_labels(session: Session, store: Store) -> Store:
     """Return a store of outputs whose samples are comparisons: all, or an even sample of each kind."""
-    labels, truth = session.executor.gather([session.executor.submit(_decisions, store)])[0]
+    labels, truth = session.executor.run(_decisions, store)
     with write_store(session.run.scratch / "matcher-labels", overwrite=True) as writer:
         writer.put("labels", labels, ["sample", "member"])
         writer.put("truth", truth, ["sample"])

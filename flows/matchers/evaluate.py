@@ -13,7 +13,6 @@ from polyfuse.core.matchers.rules import BEST_MEMBER, RULES, rule_named
 from polyfuse.core.reduction import slices
 from polyfuse.flows.executor import Pending
 from polyfuse.flows.matchers.apply import Fuser
-from polyfuse.flows.matchers.checkpoints import resuming
 from polyfuse.flows.matchers.diversity import matcher_labels, subjects_of
 from polyfuse.flows.matchers.figures import CURVE_RATES, Settings
 from polyfuse.flows.matchers.findings import Evidence, describe_points, describe_promise, findings_of
@@ -25,6 +24,7 @@ from polyfuse.flows.matchers.tasks import (
     Plan,
     fit_fuser,
     measure_members,
+    resuming,
     try_promise,
     try_split,
     try_whole,
@@ -181,10 +181,7 @@ def _measure(
 
 @stage("Fitting the fuser")
 def _fit(session: Session, plan: Plan, rule: str, fmr: float | None) -> tuple[ScoreFusion, Settings, float]:
-    fusion, settings, threshold = session.executor.gather(
-        [session.executor.submit(fit_fuser, plan, rule, fmr)]
-    )[0]
-    return fusion, settings, threshold
+    return session.executor.run(fit_fuser, plan, rule, fmr)
 
 
 @stage("Bounding the false match rate")
@@ -195,6 +192,4 @@ def _bound(
     if not subjects.known or subjects.n_mated < _FEWEST_SUBJECTS:
         return None
     training = None if alone else subjects.split(2, plan.seed * (_MOST_ROUNDS + 1) + _MOST_ROUNDS)[0]
-    pending = session.executor.submit(try_promise, plan, rule, training, fmr, n_rules)
-    attempt: Attempt = session.executor.gather([pending])[0]
-    return attempt
+    return session.executor.run(try_promise, plan, rule, training, fmr, n_rules)

@@ -1,19 +1,26 @@
 """The report on matchers: verdict, tables, and the CMC and DET curves."""
 
-from typing import Any
-
 import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import listing
 from polyfuse.core.matchers.rules import BEST_MEMBER, RULES
-from polyfuse.flows.evaluation.wording import points
 from polyfuse.flows.matchers.figures import CURVE_RATES, Figures
 from polyfuse.flows.matchers.findings import Evidence
 from polyfuse.flows.matchers.scoring import MOST_NON_MATED
-from polyfuse.flows.report.model import Axis, Block, Curves, Report, Section, Table, percent, span
-
-Findings = dict[str, Any]
+from polyfuse.flows.report.model import (
+    Axis,
+    Block,
+    Curves,
+    Findings,
+    Report,
+    Section,
+    Table,
+    percent,
+    points,
+    some_names,
+    span,
+)
 
 _LINES = 8
 
@@ -121,11 +128,11 @@ def _warnings(findings: Findings, evidence: Evidence) -> list[str]:
         )
     for group in findings.get("diversity", {}).get("duplicates", []):
         warnings.append(f"{listing(group)} make the same decisions on every comparison that was checked.")
-    points = {name: member["operating_points"]["eer"] for name, member in findings["members"].items()}
-    failures = {name: point["failed_mated"] + point["failed_non_mated"] for name, point in points.items()}
+    at_eer = {name: member["operating_points"]["eer"] for name, member in findings["members"].items()}
+    failures = {name: point["failed_mated"] + point["failed_non_mated"] for name, point in at_eer.items()}
     if failed := [f"{name} {count:,}" for name, count in failures.items() if count]:
         warnings.append(
-            f"Comparisons without a score: {', '.join(failed[:10])}{', ...' * (len(failed) > 10)}. "
+            f"Comparisons without a score: {some_names(failed, 10)}. "
             "FMR and FNMR leave these failures out; FAR, FRR and accuracy count them."
         )
     return warnings
@@ -229,9 +236,8 @@ def _thresholds(findings: Findings) -> Section | None:
 
 def _curves(findings: Findings, evidence: Evidence) -> Section:
     def ranked(rows: dict[str, Findings], first: str = "") -> list[str]:
-        return sorted(rows, key=lambda name: (name != first, np.nan_to_num(rows[name]["eer"], nan=1)))[
-            :_LINES
-        ]
+        order = sorted(rows, key=lambda name: (name != first, np.nan_to_num(rows[name]["eer"], nan=1)))
+        return order[:_LINES]
 
     alone = dict(zip(findings["members"], evidence.members, strict=True))
     groups = {

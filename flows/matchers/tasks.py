@@ -1,7 +1,9 @@
 """The Dask tasks of an evaluation. Each reads the store, and returns figures."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from polyfuse.core.matchers.single import select_members
 from polyfuse.flows.matchers.figures import Figures, Settings, accuracy_of, figures_of
 from polyfuse.flows.matchers.panel import Panel, Subjects
 from polyfuse.flows.matchers.scoring import Scorer, score
+from polyfuse.storage import checkpoints
+from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import Store
 
 _EXAMPLES, _EXAMPLE_SCORES = 2**17, 2**22
@@ -101,6 +105,18 @@ def try_promise(plan: Plan, rule: str, training: Array | None, fmr: float, n_rul
     calibration = Settings.of(seen).calibration
     granted = seen.promise(fmr, n_subjects, n_rules)
     return Attempt(fusion, calibration, seen.det.n_non_mated, n_subjects, granted)
+
+
+def resuming(
+    folder: Folder, task: Callable[[list[Any]], dict[Any, Figures]], items: list[Any]
+) -> dict[Any, Figures]:
+    """Run a task on those rules or members that an interrupted run left no figures for."""
+    found = {item: checkpoints.load(folder, str(item), (Figures, OperatingPoint)) for item in items}
+    if left := [item for item in items if found[item] is None]:
+        found |= task(left)
+    for item in left:
+        checkpoints.save(folder, str(item), found[item])
+    return found
 
 
 def _fit(plan: Plan, panel: Panel, rules: list[str]) -> list[ScoreFusion]:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from polyfuse.core.codes import Array
 
+Findings = dict[str, Any]  # What summary.json holds, and a report is made from.
 Scale = Literal["linear", "log", "probit"]
 
 _FIGURE = re.compile(r"[-+<>≤≥±~ ]*\.?\d.{0,24}|n/a|-?")
@@ -98,3 +99,13 @@ def percent(value: float | None, digits: int = 1) -> str:
 
 def span(interval: Sequence[float | None], digits: int = 1) -> str:
     return f"{percent(interval[0], digits)} to {percent(interval[1], digits)}"
+
+
+def points(difference: float) -> str:
+    """Format a difference of two fractions, in percentage points."""
+    return f"{100 * difference:+z.1f}"
+
+
+def some_names(names: list[str], most: int = 12, between: str = ", ") -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return between.join(names[:most]) + more

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
+from scipy.special import ndtri
 
 from polyfuse.core.codes import Array
 from polyfuse.flows.report.model import Axis
@@ -17,18 +17,7 @@ def straightened(axis: Axis, values: Array) -> Array:
     """Return values on the scale where the axis is linear. What the axis cannot show is not finite."""
     values = np.asarray(values, np.float64)
     with np.errstate(all="ignore"):
-        if axis.scale == "probit":
-            logits = np.log(values / (1 - values))
-            return np.asarray(np.interp(logits, *_probit_table(), left=np.nan, right=np.nan))
-        return np.log10(values) if axis.scale == "log" else values
-
-
-@cache
-def _probit_table() -> tuple[Array, Array]:
-    """Against the logit the normal quantile is almost straight, so a short table spares importing SciPy."""
-    quantiles = np.linspace(-9, 9, 361)
-    tails = np.array([math.erfc(-quantile / math.sqrt(2)) for quantile in quantiles])
-    return np.log(tails / tails[::-1]), quantiles
+        return np.asarray({"linear": np.positive, "log": np.log10, "probit": ndtri}[axis.scale](values))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from polyfuse.flows.stages import Observer, Result
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-__all__ = ["TerminalObserver", "printable"]
 
 _MOST_ROWS = 30
 _WIDEST_CELL = 32  # A longer cell wraps before a column is given up.

@@ -60,9 +60,8 @@ def locate_eye(image: Array) -> Eye:
     small, scale = with_area(image, _AREA)
     matt = cv2.morphologyEx(small, cv2.MORPH_OPEN, np.ones((7, 7), np.uint8))  # Takes out the reflections.
     pupil = _pupil(small, matt)
-    bare = cv2.medianBlur(
-        cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)), 5
-    )  # No lashes.
+    without_lashes = cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    bare = cv2.medianBlur(without_lashes, 5)
     iris = _iris(bare, pupil)
     upper, lower = (rescaled(_lid(bare, pupil, iris, upper=upper), 1 / scale) for upper in (True, False))
     return Eye(pupil.rescaled(1 / scale), iris.rescaled(1 / scale), (upper, lower))

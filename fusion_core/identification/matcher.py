@@ -1,8 +1,8 @@
-"""What every family of identification rules offers, and how one is turned into arrays and plain values."""
+"""What every family of identification rules offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -69,27 +69,3 @@ def coded_windows(view: View, probes: Array, templates: Array, n_windows: int) -
     from polyfuse.core.members.distances import DISTANCES
 
     return DISTANCES[view.distance].windows(probes, templates, n_windows)
-
-
-def to_plain(value: Any, arrays: State) -> Any:
-    """Describe nested dataclasses in JSON's types. Their arrays are added to `arrays`."""
-    if is_dataclass(value):
-        parts = {field.name: to_plain(getattr(value, field.name), arrays) for field in fields(value)}
-        return {"type": type(value).__name__, **parts}
-    if isinstance(value, np.ndarray):
-        name = f"model_{len(arrays)}"
-        arrays[name] = value
-        return {"array": name}
-    return [to_plain(item, arrays) for item in value] if isinstance(value, list) else value
-
-
-def from_plain(value: Any, read: Callable[[str], Array], types: Sequence[type]) -> Any:
-    """Undo `to_plain`. Only the given types are ever built."""
-    if isinstance(value, list):
-        return [from_plain(item, read, types) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "array" in value:
-        return read(value["array"])
-    parts = {name: from_plain(item, read, types) for name, item in value.items() if name != "type"}
-    return {kind.__name__: kind for kind in types}[value["type"]](**parts)

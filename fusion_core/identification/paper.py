@@ -75,9 +75,8 @@ class PaperMatcher(Matcher):
         total = sum(min(n_windows, view.width) for view in views)
         unknown, equal = np.full(total + 1, np.nan, np.float32), np.ones(total, np.float32)
         matcher = cls(views, n_windows, options.threshold, centres, units, unknown, equal)
-        medians = matcher._medians(matcher._scaled(sample.views), sample.starts)[
-            :, np.diff(sample.starts) > 1
-        ]
+        medians = matcher._medians(matcher._scaled(sample.views), sample.starts)
+        medians = medians[:, np.diff(sample.starts) > 1]
         return replace(
             matcher, usual_medians=np.median(medians, 1) if medians.size else np.zeros_like(unknown)
         )

@@ -24,22 +24,22 @@ def fit_logistic(mated: Array, non_mated: Array, prior: float = 0.5) -> tuple[Ar
     """Return weights and an offset that turn scores[member, comparison] into a log likelihood ratio.
 
     Mated examples together weigh `prior`: the lower it is, the more the fit attends to low false match
-    rates. With a handful of weights, Newton's method ends sooner than scikit-learn can be imported.
+    rates.
     """
+    from sklearn.linear_model import LogisticRegression
+
     centre = non_mated.mean(1, keepdims=True)
     scale = np.sqrt(non_mated.var(1, keepdims=True) + 0.01 * (mated.mean(1, keepdims=True) - centre) ** 2)
     scale[scale == 0] = 1
     positive, positive_shares = _condense((centre - mated) / scale)
     negative, negative_shares = _condense((non_mated - centre) / scale)
-    # A column holds an example's scores and a 1, both negated if it is mated: a low margin is then right.
-    signs = np.repeat([-1.0, 1.0], [len(positive_shares), len(negative_shares)])
-    design = np.vstack([np.hstack([positive, negative]), signs])
+    is_mated = np.repeat([True, False], [len(positive_shares), len(negative_shares)])
     shares = np.concatenate([prior * positive_shares, (1 - prior) * negative_shares])
-    # Keeps the weights finite when training is perfect, and fades as examples grow in number.
-    ridge = np.append(np.full(len(mated), 0.2 * prior / mated.shape[1]), 1e-12)
-    solution = _minimise(design, shares, ridge, np.append(np.zeros(len(mated)), _logit(prior)))
-    weights = solution[:-1] / scale[:, 0]
-    return weights, float(solution[-1] - weights @ centre[:, 0] - _logit(prior))
+    # The penalty keeps the weights finite when training is perfect, and fades as examples grow in number.
+    model = LogisticRegression(C=5 * mated.shape[1] / prior, solver="newton-cholesky", tol=1e-8)
+    model.fit(np.hstack([-positive, negative]).T, is_mated, sample_weight=shares)
+    weights = model.coef_[0] / scale[:, 0]
+    return weights, float(model.intercept_[0] - weights @ centre[:, 0] - np.log(prior / (1 - prior)))
 
 
 def calibrate(mated: Array, non_mated: Array) -> Array:
@@ -64,28 +64,5 @@ def _condense(examples: Array) -> tuple[Array, Array]:
     return examples[:, np.argsort(examples.sum(0))[places]], shares
 
 
-def _minimise(design: Array, shares: Array, ridge: Array, solution: Array) -> Array:
-    def cost(weights: Array) -> float:
-        return float(shares @ _softplus(weights @ design) + ridge @ weights**2 / 2)
-
-    current = cost(solution)
-    for _ in range(100):
-        wrong = (1 + np.tanh(solution @ design / 2)) / 2
-        gradient = design @ (shares * wrong) + ridge * solution
-        step = np.linalg.solve(
-            (design * (shares * wrong * (1 - wrong))) @ design.T + np.diag(ridge), gradient
-        )
-        if not gradient @ step > 1e-9 * current:
-            break
-        while (following := cost(solution - step)) > current:
-            step /= 2
-        solution, current = solution - step, following
-    return solution
-
-
 def _softplus(values: Array) -> Array:
     return np.asarray(np.maximum(values, 0) + np.log1p(np.exp(-np.abs(values))))
-
-
-def _logit(share: float) -> float:
-    return float(np.log(share / (1 - share)))

@@ -69,9 +69,8 @@ class Prototypes(Family):
         seen = np.zeros(self.view.width, bool)
         seen[self.positions] = True
         columns = np.flatnonzero(seen)
-        positions = np.full(
-            (n_members, -(-size // _STEP) * _STEP), len(columns)
-        )  # Padded with a zero column.
+        zero_column = len(columns)
+        positions = np.full((n_members, -(-size // _STEP) * _STEP), zero_column)
         positions[:, :size] = (np.cumsum(seen) - 1)[self.positions]
         centre, scale = state["centre"][columns], state["scale"][columns]
 

@@ -11,9 +11,8 @@ _SIGMAS = 3.0
 def above_chance(labels: Array, truth: Array, n_classes: int) -> Array:
     """Return which members are right clearly more often than they would be with their rows shuffled."""
     shares = np.bincount(truth, minlength=n_classes + 1).astype(np.float32) / len(truth)
-    by_chance = shares[np.where(labels < 0, -1, np.minimum(labels, np.int32(n_classes)))].sum(
-        0, dtype=np.float64
-    )  # The last share is 0.
+    classes = np.where(labels < 0, -1, np.minimum(labels, np.int32(n_classes)))  # The last share is 0.
+    by_chance = shares[classes].sum(0, dtype=np.float64)
     noise = np.sqrt(by_chance * np.maximum(1 - by_chance / len(truth), 0))
     return np.asarray((labels == truth[:, None]).sum(0) > by_chance + _SIGMAS * noise)
 
@@ -43,9 +42,8 @@ def _gain_from_renaming(said: Array, true: Array, n_labels: int) -> int:
     usual_class, usual_label = np.arange(n_labels), np.arange(n_labels)
     usual_class[sources], usual_label[targets] = targets, sources  # The most frequent pair is written last.
     mutual = np.flatnonzero(usual_label[usual_class[np.unique(sources)]] == np.unique(sources))
-    if len(mutual) < 0.75 * len(
-        np.unique(targets)
-    ):  # Merging labels into the commonest class is no renaming.
+    # Merging labels into the commonest class is no renaming.
+    if len(mutual) < 0.75 * len(np.unique(targets)):
         return 0
     before, after = (np.count_nonzero(given == true[1::2]) for given in (said[1::2], usual_class[said[1::2]]))
     return 2 * int(after - before)

@@ -7,6 +7,7 @@ decisions that named a class.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 from scipy.special import bdtr
 
 from polyfuse.core.codes import Array
@@ -35,11 +36,8 @@ def calibrate(counts: Array) -> Array:
     padded = counts[seen].astype(float)
     padded[-1, 0] += 0.5  # Half an error at the top and half a hit at the bottom: nothing is certain.
     padded[0, 1] += 0.5
-    right, total = (np.append(0, np.cumsum(column)) for column in (padded[:, 1], padded.sum(1)))
-    # The fit at i is the highest, over first <= i, of the lowest mean of first..last, over last >= i.
-    means = (right[1:] - right[:-1, None]) / np.maximum(total[1:] - total[:-1, None], 1e-300)
-    lowest = np.minimum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
-    fitted = np.interp(np.arange(N_LEVELS), seen, np.triu(lowest).max(0))
+    rates = isotonic_regression(padded[:, 1] / padded.sum(1), weights=padded.sum(1)).x
+    fitted = np.interp(np.arange(N_LEVELS), seen, rates)
     return np.asarray(fitted * (1 - _SLOPE * N_LEVELS) + np.arange(N_LEVELS) * _SLOPE).round(6)
 
 

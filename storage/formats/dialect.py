@@ -14,11 +14,10 @@ from pathlib import Path
 import duckdb
 
 from polyfuse.core.errors import InputError
-from polyfuse.storage.formats.text import ABSENT_WORDS, is_number
+from polyfuse.storage.formats.text import ABSENT_WORDS, THOUSANDS, is_number
 
 FIXED_OPTIONS = """header=false, quote='"', escape='"', comment='', hive_partitioning=false"""
 _MOST_THREADS = 4  # Each holds buffers of its own, and more would outrun the writer.
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 @cache
@@ -65,7 +64,7 @@ def _has_decimal_commas(rows: list[list[str]]) -> bool:
 def decimal_of(rows: list[list[str]]) -> str:
     """Cells like 1,234 prove nothing. Under the point they are refused when they are read as numbers."""
     numbers = (cell for cell in chain(*rows) if "," in cell and is_number(cell))
-    return "," if _has_decimal_commas(rows) and not all(map(_THOUSANDS.fullmatch, numbers)) else "."
+    return "," if _has_decimal_commas(rows) and not all(map(THOUSANDS.fullmatch, numbers)) else "."
 
 
 def delimiter_of(lines: list[str], path: Path) -> str:

@@ -37,9 +37,8 @@ def ingest_features(paths: Sequence[str], reading: Reading, writer: StoreWriter)
         views.append(View(name, len(roles.data)))
     samples.join_truth()
     samples.write(writer, np.ones(samples.n_rows, bool))
-    return writer.publish(
-        "features", views=list(map(asdict, views)), notes=list(dict.fromkeys(samples.notes))
-    )
+    notes, habits = list(dict.fromkeys(samples.notes)), {"roles": samples.roles}
+    return writer.publish("features", views=list(map(asdict, views)), notes=notes, reading=habits)
 
 
 def _write_view(table: Table, roles: Roles, samples: Samples, writer: StoreWriter, view: int) -> None:

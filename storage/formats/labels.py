@@ -13,14 +13,21 @@ import pyarrow as pa
 
 from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
 from polyfuse.storage import limits
-from polyfuse.storage.formats.text import ABSENT_WORDS, Column, as_text, column_of, composed, values_of
+from polyfuse.storage.formats.text import (
+    ABSENT_WORDS,
+    PLAIN_INTEGER,
+    THOUSANDS,
+    Column,
+    as_text,
+    column_of,
+    composed,
+    values_of,
+)
 
 UNKNOWN = -3  # What `match_labels` and `match_names` give for a name that they cannot place.
 
 # An exponent needs its sign, and a number no leading zero: "12E3" and "007" are names.
 _NUMERAL = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+|\.)?(?P<exponent>[eE][-+]\d{1,2})?", re.A)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_WHOLE = re.compile(r"0|-?[1-9]\d{0,17}", re.A)
 
 
 def spelling(cell: str) -> str:
@@ -29,7 +36,7 @@ def spelling(cell: str) -> str:
     >>> [spelling(cell) for cell in ("1.0", "+1", "1,0", "1.000e+00", "007", "0,5", "1.10")]
     ['1', '1', '1', '1', '007', '0.5', '1.10']
     """
-    if cell.isalnum() or not (numeral := _NUMERAL.fullmatch(cell)) or _THOUSANDS.fullmatch(cell):
+    if cell.isalnum() or not (numeral := _NUMERAL.fullmatch(cell)) or THOUSANDS.fullmatch(cell):
         return composed(cell)
     cell = cell.replace(",", ".")
     if (value := Decimal(cell)) == value.to_integral_value():
@@ -92,7 +99,7 @@ def _value(name: str) -> float:
 
 def typed_names(names: Sequence[str]) -> Array:
     """Return names as numbers if that changes no spelling, and else as text."""
-    if names and all(map(_WHOLE.fullmatch, names)):
+    if names and all(map(PLAIN_INTEGER.fullmatch, names)):
         return np.array(list(map(int, names)), np.int64)
     if names and all(name != "inf" and repr(_value(name)).removesuffix(".0") == name for name in names):
         return np.array(list(map(float, names)))

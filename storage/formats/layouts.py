@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 
 from polyfuse.core.errors import InputError
+from polyfuse.storage.formats.binary import are_members
 from polyfuse.storage.formats.labels import match_labels, spelling
 from polyfuse.storage.formats.roles import Roles, has_fractions, set_aside_counter
 from polyfuse.storage.formats.tables import Table
-from polyfuse.storage.formats.text import number
+from polyfuse.storage.formats.text import is_number, number
 from polyfuse.storage.reading import Reading
 
 _OUTPUT_NAMES = ("prediction", "predicted", "pred", "y_pred", "predicted_label", "output")
@@ -16,10 +17,15 @@ _OUTPUT_NAMES = ("prediction", "predicted", "pred", "y_pred", "predicted_label",
 class Layout:
     """Either `labels` or `scores` has columns."""
 
-    members: list[str]  # One for each column of labels, or one for all scores; none in a long table.
+    members: list[str]  # One for each column, or one for all columns of classes; none in a long table.
     labels: list[int] = field(default_factory=list)
     scores: list[int] = field(default_factory=list)
     member_column: int | None = None  # In a long table, it names each row's member.
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether each member has one column of scores: the probability of one of two classes."""
+        return len(self.scores) == max(len(self.members), 1)
 
 
 def lay_out(
@@ -34,17 +40,20 @@ def lay_out(
         set_aside_counter(table, roles)
     member_column = table.find("member") if table.find("member") in roles.data else None
     data = [at for at in roles.data if at != member_column]
-    if alone and member_column is None and data and not _are_scores(table, data, known):
-        return Layout(table.names_of(data), data)
+    if alone and member_column is None and data:
+        if not _are_scores(table, data, known, reading):
+            return Layout(table.names_of(data), data)
+        if are_members(table, data, known - {""}):
+            return Layout(table.names_of(data), scores=data)
     members = [name] if member_column is None else []
     own = table.find(*_OUTPUT_NAMES)
-    if own in data:
+    if own in data and not _are_scores(table, [own], known, reading):
         data.remove(own)
-    elif roles.label is not None and _label_is_output(table, roles.label, data, reading):
+    elif own not in data and roles.label is not None and _label_is_output(table, roles.label, data, reading):
         own, roles.label = roles.label, None
     else:
         own = None
-    if len(data) > 1 or (data and own is None and _are_scores(table, data, known)):
+    if len(data) > 1 or (data and own is None and _are_scores(table, data, known, reading)):
         return Layout(members, scores=data, member_column=member_column)
     if own is None and not data:
         raise InputError(f"{table} has no column of outputs. Pass --delimiter if its columns were not split.")
@@ -55,19 +64,24 @@ def lay_out(
     return Layout(members, data if own is None else [own], member_column=member_column)
 
 
-def _are_scores(table: Table, columns: list[int], classes: set[str]) -> bool:
-    """Fractions are scores, unless they are classes."""
+def _are_scores(table: Table, columns: list[int], classes: set[str], reading: Reading) -> bool:
+    """Fractions are scores, unless they are classes. With --positive, so are a tree's 0 and 1."""
     cells = table.first_cells(columns[0])
+    if reading.positive is not None and all(
+        is_number(cell) and spelling(cell) not in classes for cell in cells
+    ):
+        return True
     are_classes = any(number(cell) % 1 > 0 and spelling(cell) in classes for cell in cells)
     return not are_classes and has_fractions(table, columns)
 
 
 def _label_is_output(table: Table, label: int, data: list[int], reading: Reading) -> bool:
     """In a member's file, `label` is what the member said, unless other columns say that."""
-    if reading.label is not None and reading.truth is None:
+    named = reading.label is not None or reading.roles.get(table.names[label]) == "label"
+    if named and reading.truth is None:
         return False
     if len(data) <= 1:
-        return not data or has_fractions(table, data)
+        return not data or (reading.positive is None and has_fractions(table, data))
     if reading.truth is not None:
         return True
     cells = sorted(set(table.first_cells(label)))

@@ -11,6 +11,7 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.arrays import block_rows
+from polyfuse.storage.formats.binary import both_classes, name_classes
 from polyfuse.storage.formats.labels import (
     UNKNOWN,
     Vocabulary,
@@ -38,6 +39,7 @@ from polyfuse.storage.spill import Rows, Spill
 from polyfuse.storage.store import Store, StoreWriter
 
 _NOTED_MEMBERS = 5
+_HABITS = {"reject_label", "failure_code", "positive"}
 
 
 @dataclass
@@ -46,7 +48,7 @@ class _Source:
 
     path: Path
     members: slice | None  # None if each row names its member.
-    headings: tuple[str, ...]  # Of its class columns.
+    headings: tuple[str, ...]  # Of its class columns. One alone stands for two classes.
     has_header: bool
     classes: Array | None = None  # Where those go, once all classes are known.
 
@@ -96,14 +98,15 @@ class _Outputs:
 
     def read(self, name: str, table: Table, *, alone: bool) -> None:
         roles = assign_roles(table, self._reading)
-        layout = lay_out(
-            table, name, roles, self._reading, alone=alone, classes=self.samples.truth.vocabulary.names
-        )
+        classes = [*self.samples.truth.vocabulary.names, *self._reading.classes]
+        layout = lay_out(table, name, roles, self._reading, alone=alone, classes=classes)
         long = layout.member_column is not None
         check_distinct([*layout.members, *(self._members.keys() & layout.members)], f"Members in {table}")
         first = len(self._members)
         self._add_members(layout.members, table)
         headings = tuple(table.names_of(layout.scores))
+        if layout.is_binary and (layout.members[1:] or not table.has_header or table.part):
+            headings = ("",)  # They name no class.
         source = _Source(
             table.path,
             None if long else slice(first, len(self._members)),
@@ -116,7 +119,7 @@ class _Outputs:
         for rows, block in self.samples.join(
             table, roles, layout.scores, cells, extra=extra, partial=True, long=long
         ):
-            values = self._scores(block) if layout.scores else self._labels(block, layout)
+            values = self._scores(block, layout, table) if layout.scores else self._labels(block, layout)
             self._spill.add(source, rows, values, *([self._members_of(block, layout, table)] if long else []))
             self._mark_answered(rows)
             limits.SCORES_PER_SAMPLE.check(len(self._members) * len(headings), "The data")
@@ -137,11 +140,13 @@ class _Outputs:
     def _labels(self, block: Block, layout: Layout) -> Array:
         return self._said.encode_columns(block.labels[: len(layout.labels)])
 
-    def _scores(self, block: Block) -> Array:
-        with np.errstate(over="ignore"):
-            scores = block.numbers.astype(np.float32)
+    def _scores(self, block: Block, layout: Layout, table: Table) -> Array:
+        """Return scores[row, member, class]."""
+        given = block.numbers
         if self._reading.failure_code:
-            scores[np.isin(block.numbers, self._reading.failure_code)] = np.nan
+            given = np.where(np.isin(given, self._reading.failure_code), np.nan, given)
+        with np.errstate(over="ignore"):
+            scores = (both_classes(given, table) if layout.is_binary else given[:, None]).astype(np.float32)
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(scores, axis=None))
         self._highest = np.fmax(self._highest, np.fmax.reduce(scores, axis=None))
         return scores
@@ -176,7 +181,8 @@ class _Outputs:
         has_missing = self._write_outputs(writer, kept, codes, polarity, n_scores)
         probabilities = bool(0 <= self._lowest <= self._highest <= 1 and (polarity == 1).all())
         notes = list(dict.fromkeys(samples.notes))
-        habits = self._reading.model_dump(include={"reject_label", "failure_code"}, exclude_defaults=True)
+        habits = self._reading.model_dump(include=_HABITS, exclude_defaults=True) | {"roles": samples.roles}
+        habits |= {"classes": names_of(classes)} if len(classes) == 2 else {}
         return writer.publish(
             "outputs", probabilities=probabilities, has_missing=has_missing, notes=notes, reading=habits
         )
@@ -198,6 +204,12 @@ class _Outputs:
         for source in self._sources:
             if not source.headings or source.headings in named:
                 continue
+            if len(source.headings) == 1:
+                names = named[source.headings] = name_classes(
+                    *source.headings, truth, self._reading, source.path
+                )
+                self.samples.notes.append(f"Single probabilities were read as those of class {names[1]!r}.")
+                continue
             names = list(map(spelling, source.headings))
             if not source.has_header and len(names) == len(truth):
                 names = names_of(sorted_names(truth)[0])
@@ -216,7 +228,7 @@ class _Outputs:
         strange = [name for name in names if name not in classes]
         by_position = counts_up(names) and len(names) == len(truth)
         not_numbers = all(map(is_number, truth)) and not all(map(is_number, strange))
-        if len(names) == 1 < len(truth) or (strange and (strange == names or by_position or not_numbers)):
+        if strange and (strange == names or by_position or not_numbers):
             raise InputError(
                 f"{source.path} has scores in the columns {listing(names)}, but the classes are "
                 f"{listing(sorted_names(truth)[0])}. Give a member one column of labels, or a column for "
@@ -300,24 +312,23 @@ class _Outputs:
         labels = np.full((wanted.stop - wanted.start, len(self._members)), UNKNOWN, codes.dtype)
         scores = np.full((*labels.shape, n_scores), np.nan, np.float32)
         for source, rows, (values, *named) in self._spill.within(wanted):
+            where: tuple[Rows, Rows]
             if source.members is None:
-                members = named[0]
                 rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-                self._check_single(source, labels, rows, members, wanted.start)
-            elif source.classes is None:
-                labels[rows, source.members] = recode(values, codes)
-                continue
+                self._check_single(source, labels, rows, named[0], wanted.start)
+                where = rows[:, None], named[0][:, None]
             else:
-                members = source.members.start
+                where = rows, source.members
             if source.classes is None:
-                labels[rows, members] = recode(values[:, 0], codes)
+                labels[where] = recode(values, codes)
                 continue
             if not np.array_equal(source.classes, np.arange(n_scores)):
-                values, given = np.full((len(values), n_scores), np.nan, np.float32), values
-                values[:, source.classes] = given
-            scores[rows, members] = values
-            signs = np.reshape(polarity[members], (-1, 1))
-            labels[rows, members] = best_classes(values if signs.min() == 1 else values * signs)
+                values, given = np.full((*values.shape[:2], n_scores), np.nan, np.float32), values
+                values[:, :, source.classes] = given
+            scores[where] = values
+            signs = polarity[where[1], None]
+            oriented = values if signs.min() == 1 else values * signs
+            labels[where] = best_classes(oriented.reshape(-1, n_scores)).reshape(values.shape[:2])
         return labels, scores
 
     def _check_single(

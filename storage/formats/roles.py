@@ -26,11 +26,13 @@ class Roles:
     data: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     options: set[str] = field(default_factory=set)  # What the options named and this table has.
+    named: dict[str, str] = field(default_factory=dict)  # Those columns' roles, by their names.
 
 
 def assign_roles(table: Table, reading: Reading, *, is_truth: bool = False) -> Roles:
     """Place the columns that options or the header name, and set aside those that only number the rows."""
-    keys = [name for name in ("label", "id", reading.label, reading.id) if name and not is_number(name)]
+    named = ("label", "id", reading.label, reading.id, *reading.roles)
+    keys = [name for name in named if name and not is_number(name)]
     surely_headed = not table.is_text or any(name.casefold() in table.folded_names for name in keys)
     if not surely_headed:
         _check_title(table, keys)
@@ -47,14 +49,18 @@ def _named_roles(table: Table, reading: Reading, is_truth: bool) -> Roles:
     places: dict[str, int | None] = {}
     for role in _ROLES:
         if (wanted := getattr(reading, role)) is not None:
-            elsewhere = (
-                role == "label" and reading.truth and not is_truth
-            )  # Its position is the truth file's.
+            elsewhere = role == "label" and reading.truth and not is_truth  # A position is the truth file's.
             found = None if elsewhere and is_number(wanted) else table.lookup(wanted)
             if found is not None and found in taken.values():
                 raise InputError(f"{table}: column {table.names[found]!r} is given more than one role.")
             places[role] = taken[wanted] = found
     used = set(taken.values())
+    named = {table.names[at]: "ignore" for at in used if at is not None}
+    named |= {table.names[at]: role for role, at in places.items() if at is not None}
+    for name, role in reading.roles.items():
+        if (found := table.find(name)) is not None and found not in used and places.get(role) is None:
+            places |= {role: found} if role in _ROLES else {}
+            used.add(found)
     for role in _ROLES:
         if places.get(role) is None and (found := table.find(role)) is not None and found not in used:
             is_class = role == "group" and has_fractions(table, [found])  # A column of scores.
@@ -64,7 +70,10 @@ def _named_roles(table: Table, reading: Reading, is_truth: bool) -> Roles:
     used.update(places.values())
     data = [at for at in range(len(table.names)) if at not in used]
     options = {wanted for wanted, found in taken.items() if found is not None}
-    return Roles(places.get("label"), places.get("id"), places.get("group"), data=data, options=options)
+    roles = Roles(places.get("label"), places.get("id"), places.get("group"), data=data, options=options)
+    if table.has_header:  # Beside a truth file, a member's file may use the truth's heading for its output.
+        roles.named = {name: role for name, role in named.items() if not (role == "label" and reading.truth)}
+    return roles
 
 
 def check_options(reading: Reading, found: set[str], table: Table) -> None:

@@ -70,9 +70,8 @@ class _Shared:
         codes, names = self.first(len(kept))[kept], self.vocabulary.names
         used = np.bincount(codes[codes >= 0], minlength=len(names)) > 0
         absent = [at for at, name in enumerate(names) if name.lower() in ABSENT_WORDS]
-        if absent and sum(is_number(name) and name.lower() != "nan" for name in names) + len(absent) == len(
-            names
-        ):
+        n_numbers = sum(is_number(name) and name.lower() != "nan" for name in names) if absent else 0
+        if n_numbers + len(absent) == len(names):
             used[absent] = False  # Among numbers, NA is no name.
         places = np.where(used, np.cumsum(used) - 1, MISSING).astype(np.int32)
         return [names[at] for at in np.flatnonzero(used)], recode(codes, places)
@@ -84,6 +83,7 @@ class Samples:
     def __init__(self, reading: Reading, most_classes: limits.Limit) -> None:
         self.n_rows = 0
         self.notes: list[str] = []
+        self.roles: dict[str, str] = {}  # Of the columns that options named, for tomorrow's files.
         self.truth, self._groups = _Shared("label", most_classes), _Shared("group")
         self._reading = reading
         self._first: Table | None = None
@@ -130,6 +130,7 @@ class Samples:
         """
         self.notes += roles.notes
         self._options |= roles.options
+        self.roles |= roles.named
         shared = [
             (at, to) for at, to in ((roles.label, self.truth), (roles.group, self._groups)) if at is not None
         ]
@@ -172,9 +173,7 @@ class Samples:
         for block in blocks:
             rows = slice(n_rows, n_rows + len(block))
             n_rows = rows.stop
-            keys += [
-                pa.concat_arrays([key]) for key in block.text
-            ]  # A copy, or it would hold the whole block.
+            keys += [pa.concat_arrays([key]) for key in block.text]  # A copy, which frees the block.
             limits.SAMPLES.check(n_rows, table)
             if self._first is None or n_rows <= self.n_rows:
                 yield rows, block

@@ -125,7 +125,7 @@ def _lay_out(table: Table, reading: Reading, name: str, mated: bool | None) -> L
         labels and labels <= {*IS_MATED, ""} and not labels & {word(table.names[at]) for at in free}
     )
     if roles.keys() == {"reference"} and not score and mated is None:
-        if reading.probes == "rows":
+        if reading.probes != "columns":
             raise InputError(
                 f"The rows of {table} are references. If its columns are probes, pass --probes columns."
             )

@@ -112,27 +112,17 @@ def read_trials(layout: Layout, names: Names) -> list[Sheet]:
             )
         else:
             mated = recode(codes["label"], np.array([IS_MATED[word(name)] for name in labels.names], np.int8))
-    whole = Sheet(
-        *(
-            layout.name,
-            str(layout.table),
-            scores,
-            codes.get("probe", NONE),
-            codes.get("reference", NONE),
-            mated,
-        ),
-        repeats=repeats,
-        listed="rank" in layout.roles,
-    )
+    sides = codes.get("probe", NONE), codes.get("reference", NONE)
+    whole = Sheet(layout.name, str(layout.table), scores, *sides, mated, repeats, "rank" in layout.roles)
     if len(layout.scores) != 1:
         columns = [layout.table.names[at] for at in layout.scores]
         found = [replace(whole, member=name, scores=scores[:, at]) for at, name in enumerate(columns)]
         return found or [replace(whole, scores=np.empty(len(scores)))]
     whole = replace(whole, scores=scores[:, 0])
-    by_member = (whole.take(codes["member"] == code) for code in range(len(members.names)))
-    return [replace(part, member=name) for name, part in zip(members.names, by_member, strict=True)] or [
-        whole
+    by_member = [
+        replace(whole.take(codes["member"] == code), member=name) for code, name in enumerate(members.names)
     ]
+    return by_member or [whole]
 
 
 def read_columns(layout: Layout, wanted: dict[str, tuple[int, Vocabulary]]) -> tuple[dict[str, Array], Array]:

@@ -16,7 +16,8 @@ Column = Any  # A pyarrow array.
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!")
 ABSENT_WORDS = {"", "na", "n/a", "<na>", "nan", "null", "none", "?", *_SPREADSHEET_ERRORS}  # In lower case.
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(inf|infinity|nan)", re.I | re.A)
-_PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # As an integer prints.
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # Its comma may mean either of two things.
 
 
 def is_number(cell: str) -> bool:
@@ -89,6 +90,6 @@ def strings(column: Column) -> Array:
 def are_integers(column: Column) -> bool:
     """Tell whether every cell of a text column is spelled as an integer prints: "7", but not "007"."""
     return not column.null_count and all(
-        pc.all(pc.match_substring_regex(part, _PLAIN_INTEGER), min_count=0).as_py()
+        pc.all(pc.match_substring_regex(part, f"^({PLAIN_INTEGER.pattern})$"), min_count=0).as_py()
         for part in (column[:16], column)
     )

@@ -5,8 +5,6 @@ import pandas as pd
 import pytest
 import xarray
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial.distance import squareform
 from twins import diversity as twin
 
 from polyfuse.core import InputError, conditional_mutual_information, redundancy
@@ -35,9 +33,6 @@ class OneByOne(Tasks):
         result = function(*arguments)
         self.peak = max(self.peak, tracemalloc.get_traced_memory()[1] - before)
         return result
-
-    def gather(self, pending):
-        return list(pending)
 
 
 def skewed(n_rows, n_members, n_classes):
@@ -138,9 +133,7 @@ def test_duplicates_and_constants_must_hold_in_every_block(tmp_path):
 def test_groups_are_those_of_average_linkage(seed):
     similarity = np.corrcoef(np.random.default_rng(seed).normal(size=(40, 4)))
     order, groups = cluster(similarity, 0.5)
-    flat = fcluster(linkage(squareform(1 - similarity, checks=False), "average"), 0.5, "distance")
-    expected = [np.flatnonzero(flat == number).tolist() for number in set(flat)]
-    assert sorted(groups) == sorted(group for group in expected if len(group) > 1)
+    assert sorted(groups) == twin.average_linkage_groups(similarity, 0.5)
     assert sorted(order) == list(range(40))
     assert all(np.ptp([order.index(member) for member in group]) == len(group) - 1 for group in groups)
 

@@ -106,7 +106,6 @@ def test_a_class_that_a_member_lacks_has_no_score(read):
     ("files", "truth", "labels"),
     [
         ({"a.csv": "id,label / x,7"}, None, [[7]]),
-        ({"a.csv": "id,cat / x,0.5"}, None, [["cat"]]),
         ({"a.csv": "m,n / b,a / , / a,a / , / ,"}, None, [["b", "a"], [None, None], ["a", "a"]]),
         ({"a.csv": "label,m / 0.5,1.5 / 1.5,1.5"}, [0.5, 1.5], [[1.5], [1.5]]),
         (
@@ -193,7 +192,8 @@ def test_numpy_arrays_of_labels_and_of_scores(read):
         ("id,label,m / x,dog,dog", "does not line up"),
         ("m / cat / dog", "has 2 rows of data"),
         ("id,0,1 / x,0.5,0.5 / y,0,1", "columns '0', '1', but the classes are 'cat', 'dog'"),
-        ("id,dog / x,0.5 / y,0.9", "a column for each class"),
+        ("id,svm / x,0.5 / y,0.9", "either of 'cat', 'dog'.*--positive"),
+        ("id,dog / x,0.5 / y,-1.5", "-1.5 is no probability"),
         ({"a.csv": "id,m / x,cat", "a.txt": "id,m / x,cat"}, "same name: 'a'"),
     ],
 )

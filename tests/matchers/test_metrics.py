@@ -87,15 +87,12 @@ def test_calibration_finds_the_true_ratio_of_two_normals():
     assert cllr(slope * mated + offset, slope * non_mated + offset) == pytest.approx(expected, abs=0.01)
 
 
-def test_the_logistic_fit_agrees_with_scikit_learn():
-    from sklearn.linear_model import LogisticRegression
-
+@pytest.mark.parametrize("prior", [0.5, 0.05])
+def test_the_logistic_fit_finds_the_true_ratio_whatever_the_prior(prior):
     rng = np.random.default_rng(3)
-    mated, non_mated = rng.normal([1, 2, 0], 1, (3000, 3)), rng.normal(size=(4000, 3))
-    peer = LogisticRegression(C=1e9, class_weight="balanced", tol=1e-8)
-    peer.fit(np.vstack([mated, non_mated]), [1] * 3000 + [0] * 4000)
-    weights, offset = fit_logistic(mated.T, non_mated.T)
-    assert_allclose([*weights, offset], [*peer.coef_[0], *peer.intercept_], atol=0.01)
+    mated, non_mated = rng.normal([1, 20, 0], [1, 10, 1], (4000, 3)), rng.normal(0, [1, 10, 1], (4000, 3))
+    weights, offset = fit_logistic(mated.T, non_mated.T, prior)
+    assert_allclose([*weights * [1, 10, 1], offset], [1, 2, 0, -2.5], atol=0.15)
 
 
 def people(rng, count, habit):

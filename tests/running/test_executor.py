@@ -5,7 +5,7 @@ import pytest
 from running.processes import until
 
 from polyfuse.core.errors import InputError, RunError
-from polyfuse.core.reduction import fold
+from polyfuse.core.reduction import fold, slices
 from polyfuse.flows.cluster import connect
 from polyfuse.flows.stages import Observer, observed_by
 from polyfuse.flows.workers import run_task, software
@@ -23,7 +23,9 @@ def test_tasks_merge_in_the_tree_that_one_thread_builds(executor, n_blocks):
         return f"({left} {right})"
 
     blocks = range(n_blocks)
-    assert executor.reduce(str, bracket, blocks) == fold(str, bracket, blocks)
+    in_parts = executor.reduce(str, bracket, [blocks[part] for part in slices(n_blocks, 2)])
+    merged = executor.merge(bracket, [executor.submit(str, block) for block in blocks])
+    assert executor.gather([in_parts, merged]) == [fold(str, bracket, blocks)] * 2
 
 
 def test_map_keeps_order_and_runs_only_a_little_ahead(executor):
@@ -64,7 +66,7 @@ def test_progress_counts_the_tasks_behind_a_merge(executor):
             self.seen.append((done, total))
 
     with observed_by(Steps()):
-        executor.reduce(time.sleep, lambda *_: None, [0.2] * 8)
+        executor.result(executor.reduce(time.sleep, lambda *_: None, [[0.2]] * 8))
     assert any(0 < done < total for done, total in Steps.seen)
     assert Steps.seen[-1][0] == Steps.seen[-1][1]
 
@@ -94,7 +96,7 @@ def test_a_tasks_input_error_arrives_as_itself(executor):
         raise InputError("row 7 is wrong")
 
     with pytest.raises(InputError, match=r"^row 7 is wrong$"):
-        executor.reduce(refuse, operator.add, range(6))
+        executor.result(executor.reduce(refuse, operator.add, [[0], [1], [2]]))
 
 
 def test_a_full_disk_on_a_worker_is_explained(executor):

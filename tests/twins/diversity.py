@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from itertools import combinations
 
 
 def complete(a, b, truth):
@@ -70,3 +71,16 @@ def agreement(a, b, truth):
 def all_pairs(measure, outputs, truth):
     members = list(zip(*outputs, strict=True))
     return [[measure(a, b, truth) for b in members] for a in members]
+
+
+def average_linkage_groups(similarity, least):
+    groups = [[member] for member in range(len(similarity))]
+    while len(groups) > 1:
+        mean, one, other = max(
+            (sum(similarity[a][b] for a in one for b in other) / len(one) / len(other), one, other)
+            for one, other in combinations(groups, 2)
+        )
+        if mean < least:
+            break
+        groups = [group for group in groups if group not in (one, other)] + [sorted(one + other)]
+    return sorted(group for group in groups if len(group) > 1)

@@ -1,0 +1,78 @@
+"""Members that give one number a sample: the probability of one of two classes."""
+
+import re
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError, listing
+from polyfuse.storage.formats.labels import match_labels, names_of, sorted_names
+from polyfuse.storage.formats.tables import Table
+from polyfuse.storage.formats.text import is_number, number
+from polyfuse.storage.reading import Reading
+
+_NEGATIVE_AND_POSITIVE = {
+    ("0", "1"),
+    ("-1", "1"),
+    ("false", "true"),
+    ("no", "yes"),
+    ("neg", "pos"),
+    ("negative", "positive"),
+}
+_GENERIC = re.compile(r"^(y_?)?(p|(pred|prob)[a-z]*|score|output)([_ .]|$)", re.I)  # No member's name.
+_ROUNDING = 0.1
+
+
+def are_members(table: Table, columns: list[int], classes: set[str]) -> bool:
+    """Tell whether columns of scores are each a member's, and not all one member's, by class."""
+    names = table.names_of(columns)
+    if not 0 < len(classes) <= 2 or set(names) <= classes:
+        return False
+    if len(names) == 1:
+        return not _GENERIC.match(names[0])
+    numbered = all(map(is_number, names))
+    if numbered and len(names) == 2 and table.is_text and table.has_header:
+        return False
+    if not (numbered or all(any(name.lower().endswith(own.lower()) for name in names) for own in classes)):
+        return True
+    return any(abs(sum(number(row[at]) for at in columns) - 1) > _ROUNDING for row in table.head)
+
+
+def both_classes(probabilities: Array, where: object) -> Array:
+    """Turn probabilities[row, member] into [row, member, class], the other class first."""
+    if len(outside := probabilities[np.abs(probabilities - 0.5) > 0.5]):
+        raise InputError(
+            f"{where} has one number a sample for a member, and {outside[0]:g} is no probability. "
+            "Give a member one column of labels or of probabilities, or a column for each class."
+        )
+    return np.stack([1 - probabilities, probabilities], axis=2)
+
+
+def name_classes(heading: str, truth: list[str], reading: Reading, where: object) -> list[str]:
+    """Return the other class, and the one whose probability stands under this heading.
+
+    >>> name_classes("p_0", ["0", "1"], Reading(), ""), name_classes("score", ["Yes", "No"], Reading(), "")
+    (['1', '0'], ['No', 'Yes'])
+    """
+    classes = names_of(sorted_names(reading.classes or truth)[0])
+    if not classes:
+        raise InputError(
+            f"{where} has one number a sample for a member, and nothing names the two classes. "
+            "Pass --truth, or give the files to apply as they are."
+        )
+    if len(classes) != 2:
+        raise InputError(
+            f"{where} has one number a sample for a member, which takes a truth of two classes, not "
+            f"{listing(classes)}. Give a member one column of labels, or a column for each "
+            "class, named after it. Leave other columns out with --ignore."
+        )
+    named = match_labels([heading, _GENERIC.sub("", heading)], classes).max()
+    if named < 0 and reading.positive is not None:
+        if (named := match_labels([reading.positive.strip()], classes)[0]) < 0:
+            raise InputError(f"--positive is {reading.positive!r}, and the classes are {listing(classes)}.")
+    elif named < 0 and tuple(map(str.lower, classes)) not in _NEGATIVE_AND_POSITIVE:
+        raise InputError(
+            f"{where} has the probability of one class, which may be either of {listing(classes)}. "
+            "Name it with --positive."
+        )
+    return classes[::-1] if named == 0 else classes
