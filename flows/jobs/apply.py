@@ -105,9 +105,10 @@ def with_failures(blocks: Iterable[Block], failures: list[dict[str, Any]]) -> It
     if size := len(failures):
         empty = {name: np.ma.array(np.zeros(size, column.dtype), mask=True) for name, column in last.items()}
         ids, reasons = (np.array([failure[name] for failure in failures], "T") for name in ("id", "reason"))
-        known = {
+        confidence = np.zeros(size, last["confidence"].dtype)
+        yield empty | {
             "id": ids,
-            "confidence": np.zeros(size, last["confidence"].dtype),
+            "confidence": confidence,
             "rejected": np.ones(size, bool),
+            "reason": reasons,
         }
-        yield empty | known | ({"reason": reasons} if "reason" in last else {})

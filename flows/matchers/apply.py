@@ -22,6 +22,16 @@ if TYPE_CHECKING:
     from polyfuse.flows.executor import Executor
 
 _ARRAYS = ("member", "polarity", "failure_code", "calibration")
+_REASONS = np.array(
+    [
+        "",
+        "no evidence",
+        "a promised member is missing",
+        "tie",
+        "below the promise's threshold",
+        "not enrolled",
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -128,18 +138,22 @@ def _decide(arrays: Arrays, store: Store, places: Array, rows: slice) -> dict[st
         fused = np.where(used == len(needed), fused, np.nan)
     ratios = fused * fuser.calibration[0] + fuser.calibration[1]
     if store.kind == "scores":
-        label, confidence, rejected, best = _identify(fuser, store, fused, ratios)
+        label, confidence, doubts, best = _identify(fuser, store, fused, ratios)
         fused, ratios, used = (part[np.arange(len(best)), best] for part in (fused, ratios, used))
     else:
         fused, ratios, used = fused[0], ratios[0], used[0]
-        label, rejected = (fused >= fuser.threshold).astype(np.intp), np.isnan(fused)
+        label, doubts = (fused >= fuser.threshold).astype(np.intp), []
         confidence = (1 + np.tanh(np.where(label, ratios, -ratios) / 2)) / 2
+    unanswered, incomplete = np.isnan(fused), fuser.promised & (used > 0)
+    causes = [unanswered & ~incomplete, unanswered, *doubts]
+    reasons = np.select(causes, range(1, len(causes) + 1))
     sides = {side: store.read(side, rows) for side in ("probe", "reference") if side in store}
     return {
         "id": store.ids(rows),
         "label": label,
         "confidence": np.nan_to_num(confidence),
-        "rejected": rejected,
+        "rejected": reasons > 0,
+        "reason": np.ma.array(_REASONS[reasons], mask=reasons == 0),
         **sides,
         "score": np.ma.masked_invalid(fuser.fusion.sign(fuser.polarity) * fused),
         "log_likelihood_ratio": np.ma.masked_invalid(ratios),
@@ -147,8 +161,10 @@ def _decide(arrays: Arrays, store: Store, places: Array, rows: slice) -> dict[st
     }
 
 
-def _identify(fuser: Fuser, store: Store, fused: Array, ratios: Array) -> tuple[Array, Array, Array, Array]:
-    """Return each search's subject, its probability, whether it is rejected, and its best reference."""
+def _identify(
+    fuser: Fuser, store: Store, fused: Array, ratios: Array
+) -> tuple[Array, Array, list[Array], Array]:
+    """Return each search's subject, its probability, the last three `_REASONS`, and its best reference."""
     owners = store.read("reference_group") if "reference_group" in store else np.arange(fused.shape[1])
     known = ~np.isnan(fused)
     best = np.where(known, fused, -np.inf).argmax(1)
@@ -158,9 +174,9 @@ def _identify(fuser: Fuser, store: Store, fused: Array, ratios: Array) -> tuple[
     odds = np.where(known, np.exp(ratios - peak[:, None]), 0)
     stranger = np.exp(np.minimum(-peak, 600)) * known.sum(1) * fuser.strangers / (1 - fuser.strangers)
     mass = (odds * own).sum(1)
-    rejected = np.isnan(top[:, 0]) | ((fused == top) & ~own).any(1)
-    rejected |= top[:, 0] < fuser.threshold if fuser.promised else stranger > mass
-    return owners[best], mass / np.maximum(odds.sum(1) + stranger, 1), rejected, best
+    tied, too_low = ((fused == top) & ~own).any(1), top[:, 0] < fuser.threshold
+    doubts = [tied, fuser.promised & too_low, (not fuser.promised) & (stranger > mass)]
+    return owners[best], mass / np.maximum(odds.sum(1) + stranger, 1), doubts, best
 
 
 def _named(blocks: Iterator[dict[str, Array]], store: Store) -> Iterator[dict[str, Array]]:

@@ -194,6 +194,15 @@ def test_strangers_are_rejected_and_subjects_may_have_several_references(evaluat
     decided = apply(run, searches(1))
     assert decided["label"][:50].tolist() == list(range(50))
     assert decided["rejected"][50:].mean() > 0.9
+    assert set(decided["reason"].dropna()) == {"not enrolled"}
+
+
+def test_apply_remembers_where_the_probes_are_unless_told(evaluate, polyfuse, matrices, save):
+    run, new = evaluate(matrices(30, x=4), "--probes", "columns", *QUICK), save({"x": ",a,b\np,9,1\nq,9,8\n"})
+    for options, expected in [((), {"a": "tie", "b": "q"}), (("--probes", "rows"), {"p": "a", "q": "a"})]:
+        polyfuse("apply", run.folder, new / "x.csv", "-o", new / "out.csv", "--overwrite", *options)
+        decided = pd.read_csv(new / "out.csv", index_col="id")
+        assert decided["label"].fillna(decided["reason"]).to_dict() == expected
 
 
 def test_trials_from_files_to_decisions(evaluate, apply):
@@ -207,6 +216,7 @@ def test_trials_from_files_to_decisions(evaluate, apply):
     mated = new["x"]["probe_subject"] == new["x"]["reference_subject"]
     assert decided["probe"].tolist() == new["x"]["probe"].tolist()
     assert decided["rejected"].tolist() == [True] + [False] * 959
+    assert decided["reason"].dropna().tolist() == ["no evidence"]
     assert ((decided["label"] == "mated") == mated).mean() == pytest.approx(norm.cdf(2**0.5), abs=0.03)
     assert "whole gallery" in evaluate(new, "--rules", "borda", status=2).err
 
@@ -233,7 +243,7 @@ def test_a_promise_holds_on_new_subjects_and_only_with_every_matcher(evaluate, a
     new["x"].loc[0, "score"], new["y"].loc[0, "score"] = 50, np.nan
     decided = apply(run, new)
     assert 0.003 < (decided["label"] == "mated").mean() <= 0.01
-    assert decided["rejected"][0]
+    assert decided["reason"].dropna().to_dict() == {0: "a promised member is missing"}
     assert "promise" in apply(run, {"x": new["x"]}, status=2)
 
 
