@@ -6,7 +6,8 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn, get_args, get_origin
+from io import TextIOWrapper
+from typing import Any, NoReturn, cast, get_args, get_origin
 
 import polyfuse.flows
 from polyfuse.core.errors import InputError, RunError
@@ -30,6 +31,7 @@ def program() -> NoReturn:
     # A failure gets one message here; its traceback stays in the flow run's log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     gc.set_threshold(200_000)  # Imports make a million objects that never die.
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # A name may not fit the encoding.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main()
     if status:  # Python would wait for abandoned tasks and for a frozen scheduler.

@@ -26,16 +26,24 @@ def explained() -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        raise RunError(f"Memory ran out. {error} Use fewer --workers, or larger machines.") from error
-    except (InputError, RunError):
-        raise
+        raise RunError(_out_of_memory(error)) from error
     except Exception as error:
+        for cause in (error, error.__cause__):  # To a reader of Zarr, this looks like damage.
+            if isinstance(cause, RuntimeError) and str(cause) == "can't start new thread":
+                raise RunError(_out_of_memory(cause)) from error
+        if isinstance(error, InputError | RunError):
+            raise
         for cause in (error, error.__cause__):  # Dask wraps what stops a cluster from starting.
             if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise RunError(f"The disk is full ({cause.strerror}). Free some space. {RESUME}") from error
         if "S3 error" in str(error) or "Error performing" in str(error):
             raise RunError(_s3_failure(str(error))) from None
         raise
+
+
+def _out_of_memory(error: Exception) -> str:
+    detail = f" ({str(error).rstrip('.')})" if str(error) else ""
+    return f"Memory ran out{detail}. Use fewer --workers, or larger machines."
 
 
 def _s3_failure(text: str) -> str:

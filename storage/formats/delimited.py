@@ -178,7 +178,9 @@ class Delimited(Table):
         if len(row) < width - 1 or (len(cells) == 1 and filled > 2):
             return True
         has_gaps = len(row) != width or len(cells) + (not row[0]) < filled  # An index has no name.
-        return has_gaps and "label" in map(str.lower, below) and not any(map(is_number, below))
+        return (
+            has_gaps and bool({"id", "label"} & set(map(str.lower, below))) and not any(map(is_number, below))
+        )
 
     def _read(
         self, cells: Sequence[int], numbers: Sequence[int], step: int, keep_empty: bool

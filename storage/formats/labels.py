@@ -6,10 +6,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from itertools import groupby
+from itertools import count, groupby, repeat
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
 from polyfuse.storage import limits
@@ -18,6 +19,7 @@ from polyfuse.storage.formats.text import (
     PLAIN_INTEGER,
     THOUSANDS,
     Column,
+    are_integers,
     as_text,
     column_of,
     composed,
@@ -28,6 +30,8 @@ UNKNOWN = -3  # What `match_labels` and `match_names` give for a name that they 
 
 # An exponent needs its sign, and a number no leading zero: "12E3" and "007" are names.
 _NUMERAL = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+|\.)?(?P<exponent>[eE][-+]\d{1,2})?", re.A)
+_RESPELLED = re.compile(r"\n(?:[-+]|\d+[.,]|\d+e[-+]|true\n|false\n)", re.I)
+_MANY = 100
 
 
 def spelling(cell: str) -> str:
@@ -49,6 +53,12 @@ def _key(name: str) -> str:
     return name.lower() if name in ("True", "False", "TRUE", "FALSE") else name
 
 
+def _are_plain(cells: list[str]) -> bool:
+    """Tell whether cells are distinct, and each surely its own `spelling` and `_key`."""
+    text = "\n".join(["", *cells, ""])
+    return text.isascii() and not _RESPELLED.search(text) and len(set(cells)) == len(cells)
+
+
 class Vocabulary:
     """Gives each label a code, in order of first appearance."""
 
@@ -57,11 +67,18 @@ class Vocabulary:
         self._codes = {"": MISSING}
         self._limit, self._where = limit, where
 
-    def codes(self, cells: Iterable[str | None]) -> Array:
-        known = self._codes
-        found = np.array(
-            [known[cell] if cell in known else self._add(cell or "") for cell in cells], np.int32
-        )
+    def codes(self, cells: Iterable[str]) -> Array:
+        cells, known = list(cells), self._codes
+        found = np.fromiter(map(known.get, cells, repeat(UNKNOWN)), np.int32, len(cells))
+        unknown = np.flatnonzero(found == UNKNOWN)
+        new = [cells[at] for at in unknown.tolist()]
+        limits.LABEL_CHARACTERS.check(max(map(len, new), default=0), self._where)
+        if len(new) > _MANY and _are_plain(new):  # A gallery's million names need no step each.
+            found[unknown] = np.arange(len(self.names), len(self.names) + len(new))
+            known.update(zip(new, count(len(self.names))))
+            self.names += new
+        else:
+            found[unknown] = list(map(self._add, new))
         self._limit.check(len(self.names), self._where)
         return found
 
@@ -84,7 +101,6 @@ class Vocabulary:
         return [values_of(table.take(part.indices), codes.dtype, null=MISSING) for part in coded]
 
     def _add(self, cell: str) -> int:
-        limits.LABEL_CHARACTERS.check(len(cell), self._where)
         name = spelling(cell)
         code = self._codes.setdefault(_key(name), len(self.names))
         if code == len(self.names):
@@ -99,8 +115,8 @@ def _value(name: str) -> float:
 
 def typed_names(names: Sequence[str]) -> Array:
     """Return names as numbers if that changes no spelling, and else as text."""
-    if names and all(map(PLAIN_INTEGER.fullmatch, names)):
-        return np.array(list(map(int, names)), np.int64)
+    if names and PLAIN_INTEGER.fullmatch(names[0]) and are_integers(column := column_of(names)):
+        return values_of(column.cast(pa.int64()), np.int64).copy()
     if names and all(name != "inf" and repr(_value(name)).removesuffix(".0") == name for name in names):
         return np.array(list(map(float, names)))
     return np.array(names, dtype="T")
@@ -114,8 +130,9 @@ def sorted_names(names: Sequence[str]) -> tuple[Array, Array]:
     """
     typed = typed_names(names)
     if typed.dtype.kind == "T":
-        order = np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
-        order = order[np.argsort(np.array(list(map(_value, names)))[order], kind="stable")]
+        order = values_of(pc.sort_indices(column_of(names)), np.uint64).astype(np.intp)
+        values = np.array([_value(name) if name[:1] <= "9" else np.inf for name in names])
+        order = order[np.argsort(values[order], kind="stable")]
     else:
         order = np.argsort(typed)
     places = np.empty(len(names), np.int32)

@@ -150,9 +150,12 @@ class Samples:
         for rows, block in placed:
             for column, (_, target) in zip(block.labels[len(labels) :], shared, strict=True):
                 if conflict := target.update(rows, column):
+                    hint = " If that is the member's output, --ignore its other column." * (
+                        0 < len(labels) <= 2
+                    )
                     raise InputError(
                         f"{table} does not line up with {self._first}: at {self.name(conflict[0])} it has "
-                        f"{conflict[1]}. Files join by their 'id' column, or else by position."
+                        f"{conflict[1]}.{hint} Files join by their 'id' column, or else by position."
                     )
             yield rows, block
         self._check_no_second_header(table, roles)

@@ -189,7 +189,7 @@ def test_numpy_arrays_of_labels_and_of_scores(read):
         ("id,member,label / x,a,cat / y,a,cat / x,a,dog", "duplicate rows for id 'x' and member 'a'"),
         ("id,member,label / x,,cat", "names no member"),
         ("id,m,m / x,cat,dog", "same name: 'm'"),
-        ("id,label,m / x,dog,dog", "does not line up"),
+        ("id,label,remarks / x,dog,checked", "does not line up.*--ignore"),
         ("m / cat / dog", "has 2 rows of data"),
         ("id,0,1 / x,0.5,0.5 / y,0,1", "columns '0', '1', but the classes are 'cat', 'dog'"),
         ("id,svm / x,0.5 / y,0.9", "either of 'cat', 'dog'.*--positive"),

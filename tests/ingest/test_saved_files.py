@@ -201,6 +201,11 @@ def test_without_a_header_a_padded_title_could_be_a_sample(read, refused):
     assert read("outputs", content, skip_rows=0, **options).ids().tolist() == ["w", "x", "y"]
 
 
+@pytest.mark.parametrize("title", ["Results,", "sep=,"])
+def test_a_padded_title_above_two_columns_is_skipped(read, title):
+    assert read("features", f"{title} / id,a / x,1.5").read("features_0").tolist() == [[1.5]]
+
+
 def test_a_line_of_spaces_stays_in_a_quoted_cell(read):
     assert read("features", 'id,a\n"x\n \ny",1\n  \nz,2').ids().tolist() == ["x\n \ny", "z"]
 

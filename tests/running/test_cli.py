@@ -1,4 +1,5 @@
 import inspect
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -125,3 +126,19 @@ def test_python_callers_may_give_paths_and_single_values(given):
         model, {"data": Path("me@home.csv"), "output": Path("run"), "rules": "a, b"}
     )
     assert (values["data"], values["output"], values["rules"]) == (["me@home.csv"], "run", ["a", "b"])
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
+    (tmp_path / "a.csv").write_text("label,x\nчай,1\ndog,2\n", "utf-8")
+    command = [sys.executable, "-m", "polyfuse.flows", "ingest", "features", "a.csv", "-o", "store"]
+    settings = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    printed = subprocess.run(command, cwd=tmp_path, env=settings, check=True, capture_output=True).stdout
+    assert "чай".encode("ascii", "backslashreplace") in printed
+
+
+def test_a_lack_of_threads_is_not_taken_for_a_damaged_store(small, polyfuse, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("zarr.Array.__getitem__", refuse)
+    assert "Memory ran out" in polyfuse("inspect", small.store, status=1).err
