@@ -78,8 +78,10 @@ def evaluate(values, truth, seed, *, rules=(), keep=None, promise=None):
     run = SimpleNamespace(
         results=InMemory(redundancy=np.eye(source.setting.n_members)), fuser=InMemory(), scratch=InMemory()
     )
+    diversity = {"duplicates": [], "constant": [], "answered": dict.fromkeys(source.member_names, 1.0)}
     with (
-        patch.object(classifiers, "measure_diversity", return_value=({"duplicates": [], "constant": []}, [])),
+        patch.object(classifiers, "measure_diversity", return_value=(diversity, [])),
+        patch.object(classifiers, "copy_array"),
         patch.object(classifiers.Evaluation, "member_labels"),
     ):
         session = SimpleNamespace(run=run, executor=InThisThread())

@@ -51,7 +51,8 @@ def measure_diversity(session: Session, labels: Store) -> tuple[dict[str, Any], 
     right, answered = counts["outcomes"][..., 0].diagonal(), matrices["shared_samples"].diagonal()
     accuracy = np.divide(right, answered, out=np.full(len(names), np.nan), where=answered > 0)
     del counts, right
-    session.run.results.put("member", labels.read("member"), ["member"])
+    for axis in ("member", "other_member"):
+        session.run.results.put(axis, labels.read("member"), [axis])
     for name, matrix in matrices.items():
         session.run.results.put(name, matrix, ["member", "other_member"])
 

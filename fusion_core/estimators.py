@@ -27,6 +27,10 @@ def _is_plain(values: Any, n_dimensions: int) -> bool:
     return bool(whole and values.ndim == n_dimensions and values.size)
 
 
+def _are_unpaired(scores: Array) -> bool:
+    return bool(not (np.abs(scores - 0.5) > 0.5).any() and (np.abs(scores.sum(2) - 1) > 0.1).any())
+
+
 class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Fuses members' outputs with any rule of `polyfuse evaluate`.
 
@@ -164,6 +168,11 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"Each member needs a score for each of {n_classes} classes, but X is {X.shape}."
             )
         outputs = Outputs.from_scores(X.reshape(len(X), -1, n_classes), self.rank_edges[-1])
+        if X.ndim == 2 and n_classes == 2 and _are_unpaired(outputs.known_scores):
+            raise InputError(
+                "With flat_scores, each member has a column for each class, and these pairs do not add up to "
+                "1. For one probability a member, pass np.stack([1 - X, X], axis=2)."
+            )
         if not satisfies("scores", RULES[name].needs) and (np.abs(outputs.known_scores - 0.5) > 0.5001).any():
             raise InputError(f"The rule '{name}' needs probabilities, and X has values outside 0 to 1.")
         return outputs

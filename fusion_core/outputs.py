@@ -34,12 +34,12 @@ class Outputs:
     def members(self, chosen: Array) -> "Outputs":
         return self._take(chosen, axis=1)
 
-    def without(self, member: int) -> "Outputs":
-        """Return a copy in which one member is missing everywhere."""
+    def without(self, gone: Array) -> "Outputs":
+        """Return a copy with outputs missing where gone[member], or gone[sample, member], is true."""
         copy = self.members(np.arange(self.labels.shape[1]))
         for array, missing in ((copy.labels, MISSING), (copy.ranking, MISSING), (copy.scores, np.nan)):
             if array is not None:
-                array[:, member] = missing
+                array[np.broadcast_to(gone, self.labels.shape)] = missing
         return copy
 
     @property

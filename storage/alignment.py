@@ -75,7 +75,11 @@ def _column_order(view: View, known: list[str], new: View, given: list[str]) -> 
     if unnamed and view.width != new.width:
         raise InputError(
             f"View {view.name!r} has {view.width:,} features, and the new data has {new.width:,}. "
-            "Does it have a label or id column (--label, --id)?"
+            + (
+                "Each row must be one sample: save a single one as [1, features]."
+                if new.width == 1
+                else "Does it have a label or id column (--label, --id)?"
+            )
         )
     if unnamed or known == given:
         return None

@@ -123,6 +123,9 @@ def _append_outputs(stores: Pair, writer: StoreWriter) -> Details:
         _append_scores(stores, members, len(classes), places, scored[0].dtype("scores"), writer)
     return {
         "probabilities": bool(scored) and all(store.manifest["probabilities"] for store in scored),
+        "whole_scores": all(
+            store.manifest["whole_scores"] and store.shape("class")[0] == len(classes) for store in scored
+        ),
         "has_missing": len(members[1]) < len(members[0])
         or any(store.manifest["has_missing"] for store in stores),
     }

@@ -45,8 +45,10 @@ class Reading(BaseModel):
     encoding: Annotated[str, Field(description="The text's encoding, such as utf-16 or cp1252.")] = "utf-8"
     sheet: Annotated[str | None, Field(description="The sheet of a workbook that holds the table.")] = None
     # What earlier files showed, which new ones may lack. These are no options.
-    classes: SkipJsonSchema[list[str]] = []  # Only if there were two.
+    classes: SkipJsonSchema[list[str]] = []  # Of outputs.
     roles: SkipJsonSchema[dict[str, str]] = {}  # By the name of a column that an option named.
+    binary: SkipJsonSchema[bool] = False  # Every member gave one probability.
+    trials: SkipJsonSchema[bool] = False  # Comparisons were separate trials, however many pairs they cover.
 
     def after(self, habits: dict[str, Any]) -> "Reading":
         """Return these options, and for those that are not set, how earlier files were read."""

@@ -43,7 +43,8 @@ class Store:
     | `member`, `polarity` | member | outputs, scores; polarity is -1 for a distance, else 1 |
 
     `class` is sorted, numbers by value. It may hold a class that has scores but no sample.
-    The manifest of outputs says whether the scores are `probabilities`, and if it `has_missing` labels.
+    The manifest of outputs says whether the scores are `probabilities`, if it `has_missing` labels, and
+    whether members give `whole_scores`: for every class or for none.
     Its `reading` holds the options that tomorrow's files will need too.
     The manifest may hold `notes`, which are sentences about how the files were read, and `failures`
     to acquire, each with `id`, `label` and `reason`. A failure has no row.
@@ -81,7 +82,8 @@ class Store:
     def habits(self) -> dict[str, Any]:
         """The fields of `Reading` with which tomorrow's plain files are read as this store's were."""
         kind = self.manifest.get("images", "scores" if self.kind == "trials" else self.kind)
-        return {"kind": kind, **self.manifest.get("reading", {})}
+        classes = list(map(str, self.read("class").tolist())) if kind == "outputs" else []
+        return {"kind": kind, "classes": classes, **self.manifest.get("reading", {})}
 
     def __contains__(self, name: str) -> bool:
         return name in self.manifest["arrays"]
@@ -154,6 +156,13 @@ class RowWriter:
         else:
             self.arrays.put(name, rows, layout["dimensions"])
         layout["shape"][0] += len(rows)
+
+
+def copy_array(store: Store, name: str, target: Arrays) -> None:
+    writer = RowWriter(target)
+    for block in store.blocks(name):
+        writer.append(name, block, store.dimensions(name))
+    writer.flush()
 
 
 class StoreWriter(RowWriter):

@@ -20,6 +20,7 @@ from polyfuse.flows.executor import Executor
 from polyfuse.storage.alignment import ViewMatch, match_members, match_views
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.formats.labels import UNKNOWN, match_labels, recode
+from polyfuse.storage.formats.outputs import partly_scored
 from polyfuse.storage.store import Store
 
 _REASONS = np.array(
@@ -40,8 +41,7 @@ def decide(saved: Arrays, store: Store, executor: Executor) -> Iterator[dict[str
     if len(absent) and fuser.least_level is not None:
         raise InputError(
             "The promise holds only with every kept member, and the data lacks "
-            f"{listing(fuser.members[absent])}. "
-            "Evaluate again without that member, or without --promise."
+            f"{listing(fuser.members[absent])}. Evaluate again without that member, or without --promise."
         )
     shared = executor.submit(Fuser.load, saved)  # Loaded once a worker, never sent with a task.
     return executor.map(partial(_decide_block, reader), source.blocks, shared)
@@ -87,6 +87,9 @@ class _Outputs:
         known = [*fuser.classes.tolist(), *fuser.other_labels.tolist()]
         names = [store.read(name).tolist() for name in ("class", "other_label")]
         codes = np.concatenate([match_labels(own, known) for own in names]).astype(code_dtype(len(known)))
+        lacking = np.setdiff1d(np.arange(len(fuser.classes)), codes[: len(names[0])])
+        if fuser.whole_scores and "scores" in store and len(lacking):
+            raise InputError(f"The data has no scores for the class {listing(fuser.classes[lacking])}.")
         present = np.isin(np.arange(len(fuser.members)), members)
         places = np.searchsorted(fuser.used, members[columns])
         return cls(source, present, columns, places, np.array([*names[0], *names[1]], object), codes)
@@ -113,7 +116,9 @@ class _Outputs:
         )
         turned = self.places[store.read("polarity")[self.columns] != fuser.polarity[fuser.used][self.places]]
         labels[:, turned] = ranked.known_ranking[:, turned, 0]
-        return replace(ranked, labels=labels)
+        outputs = replace(ranked, labels=labels)
+        # A member that cannot name some class would push the decision towards the others.
+        return outputs.without(partly_scored(scores)) if fuser.whole_scores else outputs
 
     def _refuse(self, fuser: Fuser, codes: Array) -> None:
         raise InputError(
@@ -145,7 +150,7 @@ def _decide_block(reader: _Features | _Outputs, rows: slice, fuser: Fuser) -> di
     return {
         "id": source.store.ids(rows),
         "label": np.ma.array(guesses, mask=reasons > 0),
-        "confidence": np.where(labels >= 0, fuser.confidence[levels], 0.0),
+        "confidence": np.where(labels >= 0, fuser.confidence_of(levels, kept), 0.0),
         "rejected": reasons > 0,
         "reason": np.ma.array(_REASONS[reasons], mask=reasons == 0),
         "best_guess": np.ma.array(guesses, mask=labels < 0),

@@ -7,6 +7,7 @@ On large data the graph is spread over the cluster; on small data one task runs 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, add_states, slices
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.rule import Need
-from polyfuse.core.sampling import merge_samples, sample_rows
-from polyfuse.core.verdict.confidence import count_levels, levels_of
+from polyfuse.core.sampling import first_at_random, merge_samples, sample_rows
+from polyfuse.core.splits import random_stream
+from polyfuse.core.verdict.confidence import N_LEVELS, count_levels, levels_of
 from polyfuse.core.verdict.selection import SAMPLE_ROWS, order_members
 from polyfuse.core.verdict.tally import NOT_HELD_OUT
 from polyfuse.flows.evaluation.candidates import Candidate, greatest_need
@@ -92,6 +94,22 @@ class Batch:
             labels, margins, _ = self._decisions(candidate, fitted[0], outputs, basis.orders[0])
             covered = (labels >= 0) & (outputs.labels[:, needed] != MISSING).all(1)
             counts = counts + count_levels(levels_of(margins[covered]), (labels == truth[places])[covered])
+        return {"levels": counts}
+
+    def count_with_fewer(
+        self, sizes: Sequence[int], share: float, basis: Basis, fitted: Fitted, rows: slice
+    ) -> State:
+        """Count the first candidate's levels on a share of the rows, each left with so many members."""
+        counts, candidate = np.zeros((len(sizes), N_LEVELS, 2)), self.candidates[0]
+        rule, truth = candidate.rule(self.source), self.source.column("truth", rows)
+        block = self.source.read(rows, need := greatest_need([candidate]))
+        rng = random_stream(self.design.resampling.seed, 5, self.splits[0], rows.start)
+        for places, outputs in self._held_out(block, rows, 0, basis, need, ceil(share * len(truth))):
+            outputs = self._own(candidate, outputs, basis.orders[0])
+            turns = rng.random(outputs.labels.shape).argsort(1)
+            for own, size in zip(counts, sizes, strict=True):
+                labels, margins, _ = rule.decide(fitted[0][candidate], outputs.without(turns >= size))
+                own += count_levels(levels_of(margins), labels == truth[places], labels >= 0)
         return {"levels": counts}
 
     def rankings(self, need: Need, basis: Basis, rows: slice) -> Iterator[Array]:
@@ -217,9 +235,7 @@ class Batch:
     ) -> tuple[Array, Array, Array]:
         outputs = self._own(candidate, outputs, order)
         if candidate.without is not None and order is not None:
-            outputs = outputs.without(
-                int(np.count_nonzero(order[: candidate.keep] < order[candidate.without]))
-            )
+            outputs = outputs.without(np.sort(order[: candidate.keep]) == order[candidate.without])
         return candidate.rule(self.source).decide(fitted[candidate.fitted_as], outputs)
 
     def _in_bag(self, block: Any, rows: slice, at: int, basis: Basis, need: Need) -> tuple[Training, Outputs]:
@@ -230,10 +246,11 @@ class Batch:
         return training, self.source.outputs(block, basis.members[at], places, need, left_out)
 
     def _held_out(
-        self, block: Any, rows: slice, at: int, basis: Basis, need: Need
+        self, block: Any, rows: slice, at: int, basis: Basis, need: Need, limit: int | None = None
     ) -> Iterator[tuple[Array, Outputs]]:
         role = basis.roles[at, rows]
         places = np.flatnonzero(role > 0 if self.splits[at] == Whole.APPARENT else role == HELD_OUT)
+        places = places[first_at_random(places, limit)] if limit else places
         for some in slices(len(places), self.source.step(need)):
             yield places[some], self.source.outputs(block, basis.members[at], places[some], need)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,9 @@ from polyfuse.flows.redundancy import measure_diversity, require_room_for_pairs
 from polyfuse.flows.report.model import Report
 from polyfuse.flows.session import Session
 from polyfuse.storage.alignment import column_names
+from polyfuse.storage.store import copy_array
+
+_SHARES = (0.03, 0.1, 0.25, 0.5, 0.75)
 
 
 def evaluate_classifiers(
@@ -76,21 +80,27 @@ def evaluate_classifiers(
             promise, details["levels"], counts, confidence, design.set_aside, census
         )
         promised = {"promise": entry}
+    diversity, diversity_sections = measure_diversity(session, evaluation.member_labels())
+    answering, fewer = _with_fewer(
+        evaluation, chosen, [diversity["answered"][names[member]] for member in kept]
+    )
     fuser = Fuser(
         chosen.rule(source),
         state,
         used=used,
         kept=kept,
-        confidence=confidence,
+        answering=answering,
+        confidence=np.array([*fewer, confidence]),
+        whole_scores=store.manifest.get("whole_scores", False),
         least_level=least_level,
         member_states=basis.members[0],
         **_vocabulary(source, used),
     )
     fuser.save(session.run.fuser, store.habits)
     session.run.results.put("confidence", confidence, ["margin_level"])
-    session.run.results.put("class", fuser.classes, ["class"])
+    for name in {"class", "truth", "id"} & store.manifest["arrays"].keys():
+        copy_array(store, name, session.run.results)
 
-    diversity, diversity_sections = measure_diversity(session, evaluation.member_labels())
     checks = {} if source.ensemble else _checks(evaluation, diversity)
     acquired, failures = acquisition(store, verdict.estimate)
     findings = {
@@ -142,6 +152,19 @@ def _members_of(source: Source, chosen: Candidate, basis: Basis, state: State) -
     used = chosen.members(source, basis.orders[0])
     used = np.arange(source.setting.n_members) if used is None else used
     return used, state["order"][:1] if chosen.name == BASELINE and not source.has_missing else used
+
+
+def _with_fewer(
+    evaluation: Evaluation, chosen: Candidate, answered: list[float]
+) -> tuple[Array, list[Array]]:
+    """Return how many members answer with some withheld and with none, and confidence for the former."""
+    source, n_members, usual = evaluation.source, len(answered), sum(answered)
+    # The best member's margin is its own record, and partial classifiers go missing only with a whole view.
+    if chosen.name == BASELINE or n_members == 1 or len(source.store.views) == 1:
+        return np.array([usual]), []
+    sizes = sorted({1, *(min(ceil(n_members * share), n_members - 1) for share in _SHARES)})
+    counts = evaluation.levels_with_fewer(chosen, sizes)
+    return np.array([*sizes, n_members]) * usual / n_members, list(map(calibrate, counts))
 
 
 def _vocabulary(source: Source, used: Array) -> dict[str, Any]:

@@ -108,7 +108,8 @@ class Scoreboard:
         estimate = max(self._rates(recommended, "all")[_RIGHT] - optimism, 0.0)
         bounds = self._interval(recommended, "all", less=optimism)
         tied = [fusions[place] for place in choice.tied]
-        tied += [0] if interval[0] <= 0 and 0 not in tied else []
+        tied += [0] if interval[0] <= 0 <= interval[1] and 0 not in tied else []
+        tied = [] if recommended == 0 and interval[1] < 0 else tied
         return Verdict(recommended, best, fuse, estimate, bounds, gain, interval, bool(beats_guessing), tied)
 
     def _rates(self, number: int, kind: str) -> Array:

@@ -13,7 +13,7 @@ from polyfuse.core.rules import RULES
 from polyfuse.core.rules.rule import Rule, Setting
 from polyfuse.storage.arrays import Arrays
 
-_ARRAYS = ("classes", "other_labels", "members", "polarity", "used", "kept", "confidence")
+_ARRAYS = ("classes", "other_labels", "members", "polarity", "used", "kept", "answering", "confidence")
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,18 @@ class Fuser:
     polarity: Array
     used: Array  # The members that the rule takes, in its order.
     kept: Array  # Those that new data should have. A promise covers only samples that have them all.
-    confidence: Array  # By level.
+    answering: Array  # Rising numbers of members that answer, the last as in the evaluation.
+    confidence: Array  # [such a number, level]
+    whole_scores: bool  # A member that gave scores gave one for every class.
     least_level: int | None  # With a promise, lower levels are rejected.
     ensemble: Ensemble  # Of the used members; empty unless they were built from features.
     member_states: list[State]
     columns: list[list[str]]  # Each view's feature names.
+
+    def confidence_of(self, levels: Array, n_answering: Array) -> Array:
+        place = np.interp(n_answering, self.answering, np.arange(len(self.answering)))
+        below, above = (self.confidence[side(place).astype(np.intp), levels] for side in (np.floor, np.ceil))
+        return np.asarray(below + (above - below) * (place % 1)).round(6)
 
     def save(self, arrays: Arrays, reading: dict[str, Any]) -> None:
         states = {"rule": self.state}
@@ -48,6 +55,7 @@ class Fuser:
             rule=self.rule.name,
             setting=asdict(self.rule.setting),
             least_level=self.least_level,
+            whole_scores=self.whole_scores,
             n_kept=len(self.kept),
             views=[asdict(family.view) for family in self.ensemble.families],
             states={owner: list(state) for owner, state in states.items()},
@@ -73,6 +81,7 @@ class Fuser:
             rule=RULES[saved["rule"]](setting),
             state=states["rule"],
             least_level=saved["least_level"],
+            whole_scores=saved["whole_scores"],
             ensemble=Ensemble(tuple(families)),
             columns=[state.pop("columns").tolist() for state in member_states],
             member_states=member_states,

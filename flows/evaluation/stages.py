@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 from typing import TypeVar
 
 import numpy as np
@@ -28,6 +29,7 @@ from polyfuse.storage.store import Store, write_store
 Total = TypeVar("Total")
 
 _ANSWERS, _WAVE_SPLITS = "answers", 10
+_FEWEST_ROWS, _FEWER_ROWS, _FEWER_CELLS = 50, 2000, 2e7  # For calibrating with members withheld.
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,22 @@ class Evaluation:
     def details(self, candidate: int, n_candidates: int, shown: Array) -> State:
         count = partial(_detail_block, self.session.run.results, self.source.store, candidate, shown)
         return self._over_record(n_candidates, count, add_states)
+
+    @stage("Calibrating for missing members")
+    def levels_with_fewer(self, candidate: Candidate, sizes: Sequence[int]) -> Array:
+        """Return counts[size, level, right]. Small data takes several splits to give enough decisions."""
+        executor, parts = self.session.executor, self.plan([candidate], 1).parts
+        n_rows, wanted, pending = self.source.store.n_rows, _FEWER_ROWS, []
+        if candidate.rule(self.source).divisible:  # With few members, a sample meets most of its cells.
+            wanted = int(np.clip(_FEWER_CELLS / n_rows, _FEWEST_ROWS, _FEWER_ROWS))
+        for split in self.design.common_splits[: min(ceil(3 * wanted / n_rows), 3)]:
+            batch = Batch(self.source, self.design, [split], [candidate], [])
+            basis = batch.prepare(executor, parts)
+            fitted = batch.fit(executor, parts, basis, [candidate])
+            count = partial(batch.count_with_fewer, sizes, wanted / n_rows)
+            pending.append(executor.reduce(count, add_states, parts, basis, fitted))
+        counts: State = executor.result(executor.merge(add_states, pending))
+        return counts["levels"]
 
     @stage("Fitting the fuser")
     def fit_final(self, candidate: Candidate) -> tuple[Basis, State]:

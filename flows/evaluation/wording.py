@@ -1,5 +1,7 @@
 """The verdict on classifiers in words, from the findings that summary.json holds."""
 
+import numpy as np
+
 from polyfuse.core.errors import counted
 from polyfuse.flows.report.model import Findings, percent, points, some_names, span
 
@@ -79,13 +81,12 @@ def _fewer_members(found: Findings) -> list[str]:
     curve = found.get("member_count")
     if not curve or not found["fuse"] or len(found["kept"]) < found["data"]["members"]:
         return []
-    size = next(
-        n
-        for n, value in zip(curve["members"], curve["accuracy"], strict=True)
-        if value >= curve["accuracy"][-1] - _CLOSE
-    )
-    if size == curve["members"][-1]:
+    # The curve is that of a quick rule, which may fall short of the recommended one.
+    quick, chosen = (found["rules"][rule]["compared"] for rule in (curve["rule"], found["recommended"]))
+    enough = np.flatnonzero(curve["accuracy"][:-1] >= curve["accuracy"][-1] + max(chosen - quick, 0) - _CLOSE)
+    if not len(enough):
         return []
+    size = curve["members"][enough[0]]
     return [
         f"{counted(size, 'member')} came within {100 * _CLOSE:g} points of all of them: try --keep {size}."
     ]
@@ -95,11 +96,10 @@ def _promise(promise: Findings) -> str:
     target, unit = f"{100 * promise['accuracy']:.10g}%", promise["unit"]
     if promise["granted"]:
         return (
-            f"Promise granted: with {percent(1 - promise['risk'], 0)} confidence, "
-            f"at least {target} of accepted "
-            f"decisions are right. The fuser accepts a confidence of {promise['threshold']:.6g} or more, as "
-            f"{percent(promise['coverage'])} of the {promise['set_aside']:,} "
-            f"{unit} set aside for the test had."
+            f"Promise granted: with {percent(1 - promise['risk'], 0)} confidence, at least {target} of "
+            f"accepted decisions are right. The fuser accepts a confidence of {promise['threshold']:.6g} or "
+            f"more, as {percent(promise['coverage'])} of the {promise['set_aside']:,} {unit} set aside for "
+            "the test had."
         )
     cause = (
         f"At the error rate seen, it would take about {promise['needed']:,} {unit}."

@@ -48,7 +48,7 @@ def ingest(
             from polyfuse.flows.cluster import connect
 
             executor = stack.enter_context(connect(scheduler, workers))
-        reading = reading.after(old.manifest.get("reading", {}) if old else {})
+        reading = reading.after(old.habits if old else {})
         read = partial(
             read_files, paths, reading, executor=executor, contact_sheet=contact_sheet, overwrite=overwrite
         )

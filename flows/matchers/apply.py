@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from polyfuse.flows.executor import Executor
 
 _ARRAYS = ("member", "polarity", "failure_code", "calibration")
+_ATTRIBUTES = ("strangers", "promised", "from_trials")
+_MANY_OUTLIERS = 10
 _REASONS = np.array(
     [
         "",
@@ -44,6 +46,7 @@ class Fuser:
     threshold: float
     strangers: float  # The share of the probes that were not enrolled.
     promised: bool
+    from_trials: bool
 
     @classmethod
     def of(
@@ -57,12 +60,23 @@ class Fuser:
     ) -> Self:
         strangers = float(np.mean(truth[truth != MISSING] == REJECTED))
         names, polarity, codes = (store.read(name) for name in _ARRAYS[:3])
-        return cls(fusion, names, polarity, codes, calibration, threshold, strangers, promised)
+        return cls(
+            fusion,
+            names,
+            polarity,
+            codes,
+            calibration,
+            threshold,
+            strangers,
+            promised,
+            store.kind == "trials",
+        )
 
     def save(self, arrays: Arrays, store: Store) -> None:
         for name in _ARRAYS:
             arrays.put(name, getattr(self, name), None if name == "calibration" else ["member"])
         arrays.put("chosen", self.fusion.members)
+        arrays.put("extremes", self.fusion.extremes)
         arrays.put("threshold", np.array([self.threshold]))
         for name, values in self.fusion.state.items():
             arrays.put(f"state_{name}", values)
@@ -71,16 +85,14 @@ class Fuser:
             "*" if len(self.member) == 1 else _pattern(name)
             for name in self.member[self.polarity < 0].tolist()
         ]
-        # Without its labels, a table with a column per matcher would look like a matrix.
-        columns = {"matcher": self.member.tolist()} if store.kind == "trials" else {}
+        columns = self.member.tolist()  # Without its labels, a column per matcher would look like a matrix.
         arrays.seal(
             kind="matchers",
-            reading={**store.habits, "distance": distances, **columns},
+            reading={**store.habits, "distance": distances, "matcher": columns},
             rule=self.fusion.rule,
             n_kept=len(self.fusion.needed),
             state=list(self.fusion.state),
-            strangers=self.strangers,
-            promised=self.promised,
+            **{name: getattr(self, name) for name in _ATTRIBUTES},
         )
 
     @classmethod
@@ -88,10 +100,10 @@ class Fuser:
         saved = arrays.attributes()
         names, polarity, codes, calibration = (arrays.read(name) for name in _ARRAYS)
         state = {name: arrays.read(f"state_{name}") for name in saved["state"]}
-        fusion = ScoreFusion(saved["rule"], arrays.read("chosen"), len(names), state)
+        fusion = ScoreFusion(saved["rule"], arrays.read("chosen"), len(names), state, arrays.read("extremes"))
         threshold = float(arrays.read("threshold")[0])
         return cls(
-            fusion, names, polarity, codes, calibration, threshold, saved["strangers"], saved["promised"]
+            fusion, names, polarity, codes, calibration, threshold, *(saved[name] for name in _ATTRIBUTES)
         )
 
 
@@ -132,6 +144,7 @@ def _decide(arrays: Arrays, store: Store, places: Array, rows: slice) -> dict[st
     codes = np.where(np.isnan(known), store.read("failure_code"), known)
     scores = np.full((len(given), len(fuser.member), given.shape[2]), np.nan)
     scores[:, places] = orient(given, fuser.polarity[places], codes)
+    _check_scales(fuser, scores)
     fused, needed = fuser.fusion.fuse(scores), fuser.fusion.needed
     used = np.count_nonzero(~np.isnan(scores[:, needed]), axis=1)
     if fuser.promised:  # The promise says nothing of a comparison that lacks a score.
@@ -161,6 +174,19 @@ def _decide(arrays: Arrays, store: Store, places: Array, rows: slice) -> dict[st
     }
 
 
+def _check_scales(fuser: Fuser, scores: Array) -> None:
+    """Refuse a matcher whose scores mostly lie further outside the evaluated range than that is wide."""
+    for member in fuser.fusion.needed:
+        (low, high), own = fuser.fusion.extremes[:, member], scores[:, member]
+        outside = np.count_nonzero((own < 2 * low - high) | (own > 2 * high - low))
+        if high > low and outside >= max(np.count_nonzero(~np.isnan(own)) / 2, _MANY_OUTLIERS):
+            ends = sorted(fuser.polarity[member] * np.array([low, high]))
+            raise InputError(
+                f"The scores of {listing(fuser.member[[member]])} are on another scale: when evaluated, they "
+                f"ran from {ends[0]:.3g} to {ends[1]:.3g}. Give them on that scale, or evaluate again."
+            )
+
+
 def _identify(
     fuser: Fuser, store: Store, fused: Array, ratios: Array
 ) -> tuple[Array, Array, list[Array], Array]:
@@ -175,7 +201,9 @@ def _identify(
     stranger = np.exp(np.minimum(-peak, 600)) * known.sum(1) * fuser.strangers / (1 - fuser.strangers)
     mass = (odds * own).sum(1)
     tied, too_low = ((fused == top) & ~own).any(1), top[:, 0] < fuser.threshold
-    doubts = [tied, fuser.promised & too_low, (not fuser.promised) & (stranger > mass)]
+    # Trials say nothing of how often a probe is enrolled, so then the threshold decides.
+    unlikely = too_low if fuser.from_trials or fuser.promised else stranger > mass
+    doubts = [tied, fuser.promised & unlikely, unlikely]
     return owners[best], mass / np.maximum(odds.sum(1) + stranger, 1), doubts, best
 
 

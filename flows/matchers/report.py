@@ -245,6 +245,7 @@ def _curves(findings: Findings, evidence: Evidence) -> Section:
     }
     if len(alone) > 1:
         rules = [*ranked(findings["rules"], findings["recommended"])[: _LINES - 2], "borda", BEST_MEMBER]
+        rules.sort(key=lambda rule: RULES[rule].needs_gallery)  # Then a rule has one colour in both charts.
         groups = {
             "The rules, held out.": {
                 rule: evidence.held_out(rule) for rule in rules if rule in findings["rules"]

@@ -26,6 +26,7 @@ class ScoreFusion:
     members: Array  # Those that the rule was given, out of `n_members`.
     n_members: int
     state: State
+    extremes: Array  # [2, member]: the lowest and highest scores in training.
 
     @classmethod
     def fit(cls, mated: ArrayLike, non_mated: ArrayLike, rule: str = "logistic") -> Self:
@@ -45,7 +46,9 @@ class ScoreFusion:
     def from_examples(cls, rule: str, examples: Examples, members: Array | None = None) -> Self:
         n_members = len(examples.mated)
         state = RULES[rule].method.fit(examples if members is None else examples.of(members))
-        return cls(rule, np.arange(n_members) if members is None else members, n_members, state)
+        return cls(
+            rule, np.arange(n_members) if members is None else members, n_members, state, examples.extremes
+        )
 
     @property
     def needed(self) -> Array:

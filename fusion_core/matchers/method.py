@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.reduction import State
@@ -13,6 +16,12 @@ class Examples:
 
     mated: Array
     non_mated: Array
+
+    @cached_property
+    def extremes(self) -> Array:
+        """Each member's lowest scores, and then their highest. A member with no score has zeros."""
+        scores = np.hstack([self.mated, self.non_mated])
+        return np.nan_to_num([np.fmin.reduce(scores, 1), np.fmax.reduce(scores, 1)])
 
     def of(self, members: Array | list[int]) -> "Examples":
         return Examples(self.mated[members], self.non_mated[members])

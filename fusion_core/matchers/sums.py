@@ -58,7 +58,7 @@ class ZSum(_Sum):
 
 class MinMaxSum(_Sum):
     def weigh(self, examples: Examples) -> tuple[Array, float]:
-        low, high = _extremes(examples)
+        low, high = examples.extremes
         return _inverse(high - low), -float(_inverse(high - low) @ low)
 
 
@@ -67,7 +67,7 @@ class TanhSum(_Sum):
 
     def fit_curve(self, examples: Examples) -> State:
         mean, spread = moments(examples.mated)
-        spread = np.maximum(spread, np.ptp(_extremes(examples), axis=0) / 100)  # They may all be equal.
+        spread = np.maximum(spread, np.ptp(examples.extremes, axis=0) / 100)  # They may all be equal.
         return {"mean": mean, "scale": 0.01 * _inverse(spread)}
 
     def curve(self, state: State, scores: Array) -> Array:
@@ -89,7 +89,7 @@ class LikelihoodRatio(Logistic):
     def fit_curve(self, examples: Examples) -> State:
         # Knots lie evenly in z / sqrt(|z| + 1), so long tails do not starve the middle of them.
         mean, spread = moments(examples.non_mated)
-        extremes = _extremes(examples)
+        extremes = examples.extremes
         scale = _inverse(np.maximum(spread, np.ptp(extremes, axis=0) / 1000))
         low, high = (_compress((extreme - mean) * scale) for extreme in extremes)
         axes = np.stack([mean, scale, low, (_KNOTS - 1) * _inverse(high - low)], axis=1)
@@ -114,11 +114,6 @@ def moments(scores: Array) -> tuple[Array, Array]:
     deviations = np.where(present, scores - first[:, None], 0)
     shift = deviations.sum(1) / counts
     return first + shift, np.sqrt(np.maximum(np.vecdot(deviations, deviations) / counts - shift**2, 0))
-
-
-def _extremes(examples: Examples) -> tuple[Array, Array]:
-    scores = np.hstack([examples.mated, examples.non_mated])
-    return np.nan_to_num(np.fmin.reduce(scores, 1)), np.nan_to_num(np.fmax.reduce(scores, 1))
 
 
 def _inverse(values: Array) -> Array:

@@ -15,6 +15,7 @@ from polyfuse.core.sampling import merge_samples, sample_rows
 _COUNTER_BYTES = 48  # Per cell, beside its key.
 _SMOOTHED_BYTES = 2**26
 _TUNING_ROWS = 1024
+_LEAST_MARGIN = 0.01
 
 
 class Bins(Rule):
@@ -98,10 +99,14 @@ class SmoothedBins(Bins):
         return super().merge(*self._thin(left, right)) | merge_samples(left, right, _TUNING_ROWS)
 
     def finish(self, state: State) -> State:
-        index, decay = index_cells(state), self.setting.decay
+        index, decay, margin = index_cells(state), self.setting.decay, 1.0
         if decay is None:
-            decay = tune_decay(index, state, self.setting.n_classes, self._width)
-        return {**in_runs_of_classes(index), "decay": np.array([decay])}
+            decay, margin = tune_decay(index, state, self.setting.n_classes, self._width)
+        return {**in_runs_of_classes(index), "decay": np.array([decay]), "margin": np.array([margin])}
+
+    def margin_unit(self, state: State) -> float:
+        """Margins grow with the decay, which differs much from split to split where several do as well."""
+        return max(float(state["margin"][0]), _LEAST_MARGIN)
 
     def score(self, state: State, outputs: Outputs) -> Array:
         distinct, numbers = tables.distinct_keys(self.keys(outputs))

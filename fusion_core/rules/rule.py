@@ -40,7 +40,7 @@ def valid_rank_edges(edges: Sequence[int]) -> tuple[int, ...]:
 
 class Decisions(NamedTuple):
     labels: Array  # A class; REJECTED on a tie; MISSING with no evidence at all.
-    margins: Array  # Log of the best score over the second best.
+    margins: Array  # Log of the best score over the second best, in the rule's unit.
     support: Array  # The sum of the scores. For a table: the training samples behind the decision.
 
 
@@ -75,6 +75,10 @@ class Rule:
         """Return non-negative scores[sample, class]. Only their ratios within a sample matter."""
         raise NotImplementedError
 
+    def margin_unit(self, state: State) -> float:
+        """Return what to divide margins by, so that they mean the same in every split."""
+        return 1.0
+
     def fit(self, outputs: Outputs, training: Training) -> State:
         return self.finish(self.count(outputs, training))
 
@@ -85,7 +89,9 @@ class Rule:
         return guesses
 
     def decide(self, state: State, outputs: Outputs) -> Decisions:
-        decisions = Decisions(*_decide(np.asarray(self.score(state, outputs), np.float64)))
+        decisions = Decisions(
+            *_decide(np.asarray(self.score(state, outputs), np.float64), self.margin_unit(state))
+        )
         for array, value in zip(decisions, (MISSING, 0, 0), strict=True):
             array[outputs.silent] = value
         return decisions
@@ -115,7 +121,7 @@ def exponentiate(log_scores: Array) -> Array:
 
 
 @kernel
-def _decide(scores: Array) -> tuple[Array, Array, Array]:
+def _decide(scores: Array, unit: float) -> tuple[Array, Array, Array]:
     labels = np.empty(len(scores), np.int32)
     margins, support = np.empty(len(scores), np.float32), np.empty(len(scores), np.float32)
     for sample in range(len(scores)):
@@ -127,7 +133,7 @@ def _decide(scores: Array) -> tuple[Array, Array, Array]:
             best, top = (label, score) if score > top else (best, top)
         tied = second >= top * (1 - 1e-12)  # Equal sums may differ by rounding.
         labels[sample] = REJECTED if tied and top > 0 else best
-        margins[sample] = 0.0 if tied else min(np.log(top / second), LARGEST_MARGIN)
+        margins[sample] = 0.0 if tied else min(np.log(top / second) / unit, LARGEST_MARGIN)
         support[sample] = total
     return labels, margins, support
 

@@ -55,20 +55,24 @@ def smooth(index: State, keys: Array, n_classes: int, decays: Array, left_out: S
     return sums
 
 
-def tune_decay(index: State, sample: State, n_classes: int, width: int) -> float:
-    """Return the decay with the least leave-one-out Brier score on the sampled rows."""
+def tune_decay(index: State, sample: State, n_classes: int, width: int) -> tuple[float, float]:
+    """Return the decay with the least leave-one-out Brier score on the sampled rows, and its usual margin."""
     steps = np.linspace(np.log(min(2 / width, 0.25)), np.log(_STEEPEST), _N_DECAYS)
-    shares, brier = sample["sample_weights"] / sample["sample_weights"].sum(), np.zeros(_N_DECAYS)
-    for rows in slices(len(shares), max(_TUNING_SUMS // (n_classes * _N_DECAYS), 16)):
+    weights = sample["sample_weights"]
+    losses, ratios = np.empty((2, len(weights), _N_DECAYS))
+    for rows in slices(len(weights), max(_TUNING_SUMS // (n_classes * _N_DECAYS), 16)):
         some = {name: values[rows] for name, values in sample.items() if name.startswith("sample_")}
         sums = smooth(index, some["sample_values"], n_classes, np.exp(steps), some)
-        _add_brier(sums, some["sample_truth"].astype(np.intp), shares[rows], brier)
+        _judge(sums, some["sample_truth"].astype(np.intp), losses[rows], ratios[rows])
+    brier = np.einsum("s,sd->d", weights / weights.sum(), losses)
     best = int(np.argmin(brier.round(12)))
-    if not 0 < best < _N_DECAYS - 1:
-        return float(np.exp(steps[best]))
-    before, at, after = brier[best - 1 : best + 2]
-    vertex = np.clip((before - after) / (2 * (before - 2 * at + after) + 1e-300), -0.5, 0.5)
-    return float(np.exp(steps[best] + vertex * (steps[1] - steps[0])))
+    step = steps[best]
+    if 0 < best < _N_DECAYS - 1:
+        before, at, after = brier[best - 1 : best + 2]
+        vertex = np.clip((before - after) / (2 * (before - 2 * at + after) + 1e-300), -0.5, 0.5)
+        step += vertex * (steps[1] - steps[0])
+    margins = -np.log(np.median(ratios, axis=0) + 1e-300)
+    return float(np.exp(step)), float(np.interp(step, steps, margins))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -194,16 +198,20 @@ def _add_far(far: Array, nearest: Array, truth: Array, count: Array, weights: Ar
 
 
 @fused_kernel
-def _add_brier(sums: Array, truth: Array, shares: Array, brier: Array) -> None:
-    """Add each decay's Brier score, less the constant 1."""
-    totals, squares = np.empty(_N_DECAYS), np.empty(_N_DECAYS)
+def _judge(sums: Array, truth: Array, losses: Array, ratios: Array) -> None:
+    """Fill in, by row and decay, the Brier score less 1, and the second highest sum over the highest."""
+    running = np.empty((4, _N_DECAYS))
+    totals, squares, top, second = running[0], running[1], running[2], running[3]
     for row in range(len(sums)):
-        totals.fill(1e-300)
+        running.fill(1e-300)
         squares.fill(0)
         for label in range(sums.shape[1]):
             for decay in range(_N_DECAYS):
-                totals[decay] += sums[row, label, decay]
-                squares[decay] += sums[row, label, decay] ** 2
+                value = sums[row, label, decay]
+                totals[decay] += value
+                squares[decay] += value * value
+                second[decay], top[decay] = max(second[decay], min(value, top[decay])), max(top[decay], value)
         for decay in range(_N_DECAYS):
             right = sums[row, truth[row], decay]
-            brier[decay] += shares[row] * (squares[decay] / totals[decay] - 2 * right) / totals[decay]
+            losses[row, decay] = (squares[decay] / totals[decay] - 2 * right) / totals[decay]
+            ratios[row, decay] = second[decay] / top[decay]

@@ -6,15 +6,18 @@ from polyfuse.core.codes import Array
 
 SAMPLE_ROWS = 20_000
 _SIGMAS = 3.0
+_FEWEST_RARE = 20  # A member that nearly always names one class cannot be told from chance.
 
 
 def above_chance(labels: Array, truth: Array, n_classes: int) -> Array:
     """Return which members are right clearly more often than they would be with their rows shuffled."""
-    shares = np.bincount(truth, minlength=n_classes + 1).astype(np.float32) / len(truth)
-    classes = np.where(labels < 0, -1, np.minimum(labels, np.int32(n_classes)))  # The last share is 0.
-    by_chance = shares[classes].sum(0, dtype=np.float64)
-    noise = np.sqrt(by_chance * np.maximum(1 - by_chance / len(truth), 0))
-    return np.asarray((labels == truth[:, None]).sum(0) > by_chance + _SIGMAS * noise)
+    true = np.bincount(truth, minlength=n_classes) / len(truth)
+    counts = [np.bincount(own[own >= 0], minlength=n_classes)[:n_classes] for own in labels.T]
+    said = np.array(counts) / len(truth)
+    by_chance = said @ true
+    # The variance under shuffling (Fleiss 1969). With skewed classes, a binomial one is far too large.
+    variance = np.maximum(by_chance + by_chance**2 - (said * true * (said + true)).sum(1), 0) / len(truth)
+    return np.asarray((labels == truth[:, None]).mean(0) > by_chance + _SIGMAS * np.sqrt(variance) + 1e-9)
 
 
 def suspect_members(labels: Array, truth: Array, n_classes: int) -> dict[str, list[int]]:
@@ -30,7 +33,7 @@ def suspect_members(labels: Array, truth: Array, n_classes: int) -> dict[str, li
         gain = _gain_from_renaming(said, true, max(n_classes, said.max() + 1))
         if gain > 0.05 * len(said) + _SIGMAS * np.sqrt(len(said)):
             found["classes_mixed_up"].append(member)
-        elif not useful:
+        elif not useful and len(said) - np.bincount(said).max() >= _FEWEST_RARE:
             found["at_chance"].append(member)
     return {**found, "scored_on_training_data": _too_good(errors, answers)}
 

@@ -38,12 +38,13 @@ def are_members(table: Table, columns: list[int], classes: set[str]) -> bool:
     return any(abs(sum(number(row[at]) for at in columns) - 1) > _ROUNDING for row in table.head)
 
 
-def both_classes(probabilities: Array, where: object) -> Array:
+def both_classes(probabilities: Array, table: Table, columns: list[int]) -> Array:
     """Turn probabilities[row, member] into [row, member, class], the other class first."""
-    if len(outside := probabilities[np.abs(probabilities - 0.5) > 0.5]):
+    for row, member in np.argwhere(np.abs(probabilities - 0.5) > 0.5)[:1]:
         raise InputError(
-            f"{where} has one number a sample for a member, and {outside[0]:g} is no probability. "
-            "Give a member one column of labels or of probabilities, or a column for each class."
+            f"{table}: {probabilities[row, member]:g} in column {table.names[columns[member]]!r} is no "
+            "probability. Give a member one column of labels or of probabilities, or a column for each "
+            "class. If the column is no member's, name it with --id, --group or --ignore."
         )
     return np.stack([1 - probabilities, probabilities], axis=2)
 
@@ -54,7 +55,7 @@ def name_classes(heading: str, truth: list[str], reading: Reading, where: object
     >>> name_classes("p_0", ["0", "1"], Reading(), ""), name_classes("score", ["Yes", "No"], Reading(), "")
     (['1', '0'], ['No', 'Yes'])
     """
-    classes = names_of(sorted_names(reading.classes or truth)[0])
+    classes = names_of(sorted_names(names_of(reading.classes) or truth)[0])
     if not classes:
         raise InputError(
             f"{where} has one number a sample for a member, and nothing names the two classes. "

@@ -34,11 +34,13 @@ class ImageFile:
 
 
 def find_images(folder: Path) -> tuple[list[ImageFile], list[str]]:
-    """List DIR/<identity>/<image>, or else the unlabelled DIR/<image>, with notes on images left out."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Images are read from DIR/<identity>/<image> on a disk.")
+    """List DIR/<identity>/<image>, the unlabelled DIR/<image>, or one image, with notes on any left out."""
     suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
     suffixes.update(_UNSUPPORTED)
+    if folder.is_file() and folder.suffix.lower() in suffixes:
+        return [_entry(folder.parent, folder)], []
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Images are read from DIR/<identity>/<image> on a disk.")
     levels, parents = [], [folder]
     for _ in range(3):
         paths = sorted(

@@ -96,7 +96,8 @@ class Vocabulary:
         coded = (cells.cast(pa.float32()) if cells.type == pa.float16() else cells).dictionary_encode().chunks
         if not coded:
             return [np.empty(0, np.int32)] * len(columns)
-        codes = self.codes(as_text(coded[0].dictionary).to_pylist()).astype(code_dtype(len(self.names)))
+        codes = self.codes(cell or "" for cell in as_text(coded[0].dictionary).to_pylist())
+        codes = codes.astype(code_dtype(len(self.names)))
         table = column_of(codes)
         return [values_of(table.take(part.indices), codes.dtype, null=MISSING) for part in coded]
 

@@ -7,7 +7,7 @@ from polyfuse.storage.formats.binary import are_members
 from polyfuse.storage.formats.labels import match_labels, spelling
 from polyfuse.storage.formats.roles import Roles, has_fractions, set_aside_counter
 from polyfuse.storage.formats.tables import Table
-from polyfuse.storage.formats.text import is_number, number
+from polyfuse.storage.formats.text import number
 from polyfuse.storage.reading import Reading
 
 _OUTPUT_NAMES = ("prediction", "predicted", "pred", "y_pred", "predicted_label", "output")
@@ -47,12 +47,15 @@ def lay_out(
             return Layout(table.names_of(data), scores=data)
     members = [name] if member_column is None else []
     own = table.find(*_OUTPUT_NAMES)
-    if own in data and not _are_scores(table, [own], known, reading):
+    if own in data and (data[1:] or not _are_scores(table, [own], known, reading)):
         data.remove(own)
     elif own not in data and roles.label is not None and _label_is_output(table, roles.label, data, reading):
         own, roles.label = roles.label, None
     else:
         own = None
+    if own is not None and not data and classes and _are_scores(table, [own], set(classes), reading):
+        # Probabilities under the truth's heading, as Kaggle has them.
+        return Layout(members, scores=[own], member_column=member_column)
     if len(data) > 1 or (data and own is None and _are_scores(table, data, known, reading)):
         return Layout(members, scores=data, member_column=member_column)
     if own is None and not data:
@@ -65,11 +68,10 @@ def lay_out(
 
 
 def _are_scores(table: Table, columns: list[int], classes: set[str], reading: Reading) -> bool:
-    """Fractions are scores, unless they are classes. With --positive, so are a tree's 0 and 1."""
-    cells = table.first_cells(columns[0])
-    if reading.positive is not None and all(
-        is_number(cell) and spelling(cell) not in classes for cell in cells
-    ):
+    """Fractions are scores, unless they are classes. Where probabilities are expected, so are 0 and 1."""
+    cells = [cell for cell in table.first_cells(columns[0]) if cell]
+    no_labels = reading.positive is not None and classes.isdisjoint(map(spelling, cells))
+    if (reading.binary or no_labels) and all(0 <= number(cell) <= 1 for cell in cells):
         return True
     are_classes = any(number(cell) % 1 > 0 and spelling(cell) in classes for cell in cells)
     return not are_classes and has_fractions(table, columns)

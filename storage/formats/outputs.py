@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -84,12 +85,19 @@ def best_classes(scores: Array) -> Array:
     return best  # type: ignore[no-any-return]
 
 
+def partly_scored(scores: Array) -> Array:
+    """Return [sample, member]: where scores[sample, member, class] has some classes but not all."""
+    gaps = np.isnan(scores)
+    return np.asarray(gaps.any(2) & ~gaps.all(2)) if gaps.any() else np.zeros(scores.shape[:2], bool)
+
+
 class _Outputs:
     """Collects tables, and writes them as [sample, member] once all samples and classes are known."""
 
     def __init__(self, reading: Reading, spill: Spill[_Source]) -> None:
         self.samples = Samples(reading, limits.CLASSES)
         self._reading, self._spill = reading, spill
+        self._earlier = names_of(reading.classes)
         self._members: dict[str, int] = {}
         self._sources: list[_Source] = []
         self._said = Vocabulary(limits.CLASSES)
@@ -98,7 +106,7 @@ class _Outputs:
 
     def read(self, name: str, table: Table, *, alone: bool) -> None:
         roles = assign_roles(table, self._reading)
-        classes = [*self.samples.truth.vocabulary.names, *self._reading.classes]
+        classes = [*self.samples.truth.vocabulary.names, *self._earlier]
         layout = lay_out(table, name, roles, self._reading, alone=alone, classes=classes)
         long = layout.member_column is not None
         check_distinct([*layout.members, *(self._members.keys() & layout.members)], f"Members in {table}")
@@ -146,7 +154,9 @@ class _Outputs:
         if self._reading.failure_code:
             given = np.where(np.isin(given, self._reading.failure_code), np.nan, given)
         with np.errstate(over="ignore"):
-            scores = (both_classes(given, table) if layout.is_binary else given[:, None]).astype(np.float32)
+            scores = (
+                both_classes(given, table, layout.scores) if layout.is_binary else given[:, None]
+            ).astype(np.float32)
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(scores, axis=None))
         self._highest = np.fmax(self._highest, np.fmax.reduce(scores, axis=None))
         return scores
@@ -178,14 +188,12 @@ class _Outputs:
         writer.put("member", np.array(list(self._members), "T"), ["member"])
         writer.put("polarity", polarity, ["member"])
         writer.put("other_label", others, ["other_label"])
-        has_missing = self._write_outputs(writer, kept, codes, polarity, n_scores)
+        gaps = self._write_outputs(writer, kept, codes, polarity, n_scores)
         probabilities = bool(0 <= self._lowest <= self._highest <= 1 and (polarity == 1).all())
         notes = list(dict.fromkeys(samples.notes))
         habits = self._reading.model_dump(include=_HABITS, exclude_defaults=True) | {"roles": samples.roles}
-        habits |= {"classes": names_of(classes)} if len(classes) == 2 else {}
-        return writer.publish(
-            "outputs", probabilities=probabilities, has_missing=has_missing, notes=notes, reading=habits
-        )
+        habits["binary"] = all(len(source.headings) == 1 for source in self._sources)
+        return writer.publish("outputs", probabilities=probabilities, **gaps, notes=notes, reading=habits)
 
     def _polarity(self) -> Array:
         places = match_names(self._reading.distance, list(self._members))
@@ -200,7 +208,7 @@ class _Outputs:
     def _name_class_columns(self, truth: list[str]) -> dict[tuple[str, ...], list[str]]:
         """Return the classes under each distinct header, spelled as the truth or an earlier file does."""
         named: dict[tuple[str, ...], list[str]] = {}
-        known = list(truth)
+        known = list(dict.fromkeys([*self._earlier, *truth]))
         for source in self._sources:
             if not source.headings or source.headings in named:
                 continue
@@ -211,14 +219,16 @@ class _Outputs:
                 self.samples.notes.append(f"Single probabilities were read as those of class {names[1]!r}.")
                 continue
             names = list(map(spelling, source.headings))
-            if not source.has_header and len(names) == len(truth):
-                names = names_of(sorted_names(truth)[0])
+            if not source.has_header and len(names) in (len(self._earlier), len(truth)):
+                names = names_of(
+                    sorted_names(self._earlier if len(names) == len(self._earlier) else truth)[0]
+                )
                 self.samples.notes.append("Class columns without names were taken to be in sorted order.")
             places = match_labels(names, known)
             names = [known[place] if place >= 0 else name for name, place in zip(names, places, strict=True)]
             check_distinct(names, f"Class columns in {source.path}")
             if truth:
-                self._check_class_columns(source, names, truth)
+                self._check_class_columns(source, names, list(dict.fromkeys([*self._earlier, *truth])))
             named[source.headings] = names
             known += [name for name, place in zip(names, places, strict=True) if place < 0]
         return named
@@ -273,9 +283,9 @@ class _Outputs:
 
     def _write_outputs(
         self, writer: StoreWriter, kept: Array, codes: Array, polarity: Array, n_scores: int
-    ) -> bool:
-        """Return whether any label is missing."""
-        n_members, has_missing = len(self._members), False
+    ) -> dict[str, Any]:
+        """Return what the manifest says of missing labels and scores."""
+        n_members, has_missing, whole = len(self._members), False, True
         step = (
             block_rows([n_members, n_scores], np.dtype(np.float32))
             if n_scores
@@ -297,6 +307,7 @@ class _Outputs:
             has_missing = has_missing or bool(labels.size and labels.min() == MISSING)
             writer.append("labels", labels, ["sample", "member"])
             if n_scores:
+                whole = whole and not partly_scored(scores).any()
                 writer.append("scores", scores, ["sample", "member", "class"])
         for member, rows in sorted(examples.items())[:_NOTED_MEMBERS]:
             self.samples.notes.append(
@@ -305,7 +316,7 @@ class _Outputs:
             )
         if (more := np.count_nonzero(n_absent) - _NOTED_MEMBERS) > 0:
             self.samples.notes.append(f"{more:,} more members lack some ids.")
-        return has_missing
+        return {"has_missing": has_missing, "whole_scores": whole}
 
     def _assemble(self, wanted: slice, codes: Array, polarity: Array, n_scores: int) -> tuple[Array, Array]:
         """Return labels[row, member], UNKNOWN where a member has no row, and scores[row, member, class]."""

@@ -49,7 +49,7 @@ def ingest_scores(paths: Sequence[str | Path], reading: Reading, writer: StoreWr
     mates = [link for layout in truths if "label" not in layout.roles for link in add_truth(layout, names)]
     subjects = find_subjects(names, sheets + keys, mates, notes)
 
-    searches = _are_searches(sheets, keys, names, subjects)
+    searches = _are_searches(sheets, keys, names, subjects, reading)
     sheets = [_as_matrix(sheet, names) for sheet in sheets] if searches else sheets
     codes = np.array([clean(sheet, reading, notes) for sheet in sheets])
     survey = _Survey(polarity, codes, subjects)
@@ -65,7 +65,7 @@ def ingest_scores(paths: Sequence[str | Path], reading: Reading, writer: StoreWr
     writer.put("member", np.array(members, "T"), ["member"])
     writer.put("polarity", polarity, ["member"])
     writer.put("failure_code", codes, ["member"])
-    habits = {"probes": reading.probes, "failure_code": reading.failure_code}  # `apply` reads likewise.
+    habits = {"probes": reading.probes, "failure_code": reading.failure_code, "trials": not searches}
     return writer.publish("scores" if searches else "trials", notes=notes, reading=habits)
 
 
@@ -140,7 +140,9 @@ def _named(pairs: Array, names: Names) -> str:
     return listing(names.probe.names[probe] + rest for probe, rest in zip(probes, against, strict=True))
 
 
-def _are_searches(sheets: list[Sheet], keys: list[Sheet], names: Names, subjects: Subjects | None) -> bool:
+def _are_searches(
+    sheets: list[Sheet], keys: list[Sheet], names: Names, subjects: Subjects | None, reading: Reading
+) -> bool:
     obstacle = None
     for sheet in (sheet for sheet in sheets + keys if not sheet.is_matrix):
         if not len(_pairs(sheet, names)) or not sheet.has_pairs:
@@ -153,7 +155,8 @@ def _are_searches(sheets: list[Sheet], keys: list[Sheet], names: Names, subjects
     if matrices and obstacle:
         raise InputError(f"The files cannot be joined: {matrices[0]} is a matrix, and {obstacle}.")
     n_pairs = len(names.probe.names) * len(names.reference.names)
-    dense = any(sheet.listed or sheet.scores.size >= _DENSE * n_pairs for sheet in sheets)
+    dense = not reading.trials and any(sheet.scores.size >= _DENSE * n_pairs for sheet in sheets)
+    dense |= any(sheet.listed for sheet in sheets)
     return bool(matrices) or (not obstacle and dense and len(names.reference.names) > 1)
 
 

@@ -67,6 +67,41 @@ def test_the_estimate_and_the_confidence_hold_on_new_data(evaluate, apply, tmp_p
     assert np.abs(bands["right"] - bands["confidence"]).max() < 0.04
 
 
+@pytest.mark.parametrize("rule", ["mean", "product", "vote", "smoothed-bins", "bins", "probability-stacking"])
+def test_confidence_holds_when_most_members_are_absent(evaluate, apply, tmp_path, rng, rule):
+    probabilities, truth = noisy_probabilities(rng, 7000, [1.2] * 6)
+    old = write_members(tmp_path / "old", probabilities[:3000], range(4), rng)
+    evaluate(old, *OUTPUTS, *truth_file(tmp_path, truth[:3000]), "--rules", rule)
+    decided = apply(write_members(tmp_path / "new", probabilities[3000:, :2], range(4), rng)).sort_values(
+        "id"
+    )
+    right = decided["label"] == truth[3000:]
+    assert right.mean() < 0.8
+    assert decided["confidence"].mean() == pytest.approx(right.mean(), abs=0.04)
+
+
+def test_a_member_that_lacks_a_class_does_not_answer(evaluate, apply, tmp_path, rng):
+    probabilities, truth = noisy_probabilities(rng, 1000, [3, 3])
+    folder = write_members(tmp_path / "old", probabilities, list("abcd"), rng)
+    truth = truth_file(tmp_path, np.array(list("abcd"))[truth])
+    assert evaluate(folder, *OUTPUTS, *truth, "--rules", "mean", "--promise", "accuracy=0.9").summary[
+        "promise"
+    ]["granted"]
+    pd.read_csv(folder / "m0.csv").drop(columns="c").to_csv(folder / "m0.csv", index=False)
+    assert set(apply(folder)["reason"]) == {"a promised member is missing"}
+    pd.read_csv(folder / "m1.csv").drop(columns="c").to_csv(folder / "m1.csv", index=False)
+    assert "no scores for the class 'c'" in apply(folder, status=2)
+
+
+def test_arrays_take_the_fusers_classes_in_sorted_order(evaluate, apply, tmp_path, rng):
+    probabilities, truth = noisy_probabilities(rng, 200, [9, 9], 3)
+    names = np.array(["ant", "bee", "cat"])[truth]
+    np.save(tmp_path / "models.npy", probabilities)
+    np.save(tmp_path / "truth.npy", names.astype(str))
+    evaluate(tmp_path / "models.npy", *OUTPUTS, "--truth", tmp_path / "truth.npy", "--rules", "mean")
+    assert apply(tmp_path / "models.npy")["label"].tolist() == names.tolist()
+
+
 def test_features_are_matched_by_name_and_an_absent_view_is_missing(evaluate, apply, tmp_path, rng):
     features, truth = clusters(rng, 900, width=16, separation=1.5)
     old = [

@@ -10,6 +10,7 @@ from sklearn.isotonic import IsotonicRegression
 from polyfuse.core.verdict.checks import suspect_members
 from polyfuse.core.verdict.comparison import compare, point_632_plus, rate_interval
 from polyfuse.core.verdict.confidence import N_LEVELS, calibrate, count_levels, promise_accuracy
+from polyfuse.flows.evaluation import wording
 
 OUTPUTS = ("--kind", "outputs")
 
@@ -89,6 +90,33 @@ def test_a_promise_takes_598_flawless_samples():
 def test_honest_members_raise_no_suspicion(rng):
     labels, truth = noisy_labels(rng, 3000, [0.99, 0.98, 0.9, 0.6], prior=[0.85, 0.05, 0.05, 0.05])
     assert not any(suspect_members(labels, truth, 4).values())
+
+
+def test_members_that_seldom_name_a_rare_class_are_not_at_chance(rng):
+    truth = (rng.random(4000) < 0.03).astype(int)
+    signal = 1.4 * truth[:, None] + rng.normal(size=(4000, 3))
+    labels = np.column_stack([signal > [2.2, 2.7, 3.5], rng.random(4000) < 0.02]).astype(int)
+    assert suspect_members(labels, truth, 2)["at_chance"] == [3]
+
+
+def test_a_rule_far_behind_the_best_member_is_not_tied_with_it(evaluate, tmp_path, rng):
+    table = write_table(tmp_path / "many.csv", *noisy_labels(rng, 300, [0.7] * 20))
+    summary = evaluate(table, *OUTPUTS, "--rules", "bins").summary
+    assert summary["gain"]["interval"][1] < -0.3
+    assert summary["tied"] == ["bins"]
+
+
+@pytest.mark.parametrize(("recommended", "advice"), [(0.9, True), (0.92, False)])
+def test_fewer_members_are_advised_only_if_they_match_the_recommended_rule(recommended, advice):
+    found = {
+        "fuse": True,
+        "kept": list("abc"),
+        "data": {"members": 3},
+        "recommended": "mean",
+        "rules": {"mean": {"compared": recommended}, "vote": {"compared": 0.9}},
+        "member_count": {"rule": "vote", "members": [1, 2, 3], "accuracy": np.array([0.8, 0.9, 0.9])},
+    }
+    assert ("--keep 2" in "".join(wording._fewer_members(found))) == advice
 
 
 def test_classes_counted_from_one_are_mixed_up(rng):

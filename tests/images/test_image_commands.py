@@ -77,6 +77,8 @@ def test_evaluate_counts_failures_as_errors_and_apply_reads_images(polyfuse, eye
     polyfuse("apply", tmp_path / "run", probes, "-o", tmp_path / "out.csv")
     rows = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
     assert {row["id"]: row["label"] for row in rows} == {"10.png": "004", "11.png": "004", "blank.png": ""}
+    polyfuse("apply", tmp_path / "run", probes / "10.png", "-o", tmp_path / "one.csv")
+    assert (tmp_path / "one.csv").read_text().splitlines()[1].startswith("10.png,004,")
 
 
 def test_identify_takes_two_folders_of_palms(polyfuse, tmp_path):

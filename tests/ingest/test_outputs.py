@@ -193,7 +193,7 @@ def test_numpy_arrays_of_labels_and_of_scores(read):
         ("m / cat / dog", "has 2 rows of data"),
         ("id,0,1 / x,0.5,0.5 / y,0,1", "columns '0', '1', but the classes are 'cat', 'dog'"),
         ("id,svm / x,0.5 / y,0.9", "either of 'cat', 'dog'.*--positive"),
-        ("id,dog / x,0.5 / y,-1.5", "-1.5 is no probability"),
+        ("id,dog / x,0.5 / y,-1.5", "-1.5 in column 'dog' is no probability"),
         ({"a.csv": "id,m / x,cat", "a.txt": "id,m / x,cat"}, "same name: 'a'"),
     ],
 )

@@ -29,6 +29,7 @@ def per_member(first, second):
         "id,member,score / x,a,0.25 / y,a,0.875 / z,a, / x,b,0.75 / y,b,0.125 / z,b,0.5",
         per_member("probability", "prediction"),
         per_member("1", "proba_1"),
+        per_member("label", "label"),
         {**per_member("y_prob", "-"), "b.csv": "id,p_0 / x,0.25 / y,0.875 / z,0.5"},
         {**per_member("score", "-"), "b.csv": BOTH["b.csv"]},
     ],
@@ -72,6 +73,7 @@ def test_with_the_option_a_label_is_the_truth_and_a_trees_whole_numbers_are_prob
         ("label,a,b / 1,0.1,0.7 / 2,0.8,0.9", {}, "--positive"),
         ("label,a,b / 1,0.1,0.7 / 2,0.8,0.9", {"positive": "3"}, "the classes are '1', '2'"),
         ("label,p / 1,0.1 / 2,0.8 / 3,0.5", {"label": "label"}, "two classes, not '1', '2', '3'"),
+        ("label,a,fold / 0,0.1,1 / 1,0.8,2", {}, "2 in column 'fold'.*--ignore"),
         ("id,cat / x,0.5", {}, "nothing names the two classes"),
     ],
 )
@@ -89,6 +91,7 @@ def test_apply_reads_tomorrows_file_as_evaluate_read_todays(polyfuse, tmp_path, 
     for content, expected in [
         ("c,b,a,Mail\n0.9,0.8,0.4,007\n0.1,0.2,0.7,8\n", [("007", "spam"), ("8", "ham")]),
         ("mail,kind,note,b\nx,ham,-,0.75\n", [("x", "spam")]),
+        ("mail,a,b,c\nx,0,0,1\n", [("x", "ham")]),
     ]:
         (tmp_path / "tomorrow.csv").write_text(content)
         polyfuse("apply", "run", "tomorrow.csv", "-o", "out.csv", "--overwrite")

@@ -232,6 +232,21 @@ def test_new_trials_need_only_a_column_per_matcher(evaluate, apply, columns):
     assert decided["id"].tolist() == (list("abc") if "id" in columns else [0, 1, 2])
 
 
+def test_a_run_on_trials_names_no_impostor_however_few_pairs_come(evaluate, apply):
+    run = evaluate(trials(0, x=4), *QUICK)
+    assert apply(run, {"x": "probe,reference,score\np,a,-1\np,b,-3\n"})["label"].tolist() == ["non-mated"] * 2
+    searched = apply(run, {"x": ",a,b\np,-1,-3\nq,0,5\n"})
+    assert searched["label"].fillna(searched["reason"]).tolist() == ["not enrolled", "b"]
+
+
+def test_a_run_on_searches_takes_bare_trials_but_not_on_another_scale(evaluate, apply, matrices):
+    run = evaluate(matrices(40, x=4, y=4), "--rules", "z-sum", *QUICK)
+    new = pd.DataFrame({"x": [4.5, -1.5] * 10, "y": [3.5, 0.5] * 10})
+    assert apply(run, {"new": new.to_csv(index=False)})["label"].tolist() == ["mated", "non-mated"] * 10
+    refusal = apply(run, {"new": (new * [100, 1]).to_csv(index=False)}, status=2)
+    assert "'x' are on another scale" in refusal
+
+
 def test_a_promise_holds_on_new_subjects_and_only_with_every_matcher(evaluate, apply, matrices):
     run = evaluate(matrices(160, x=2, y=2), "--promise", "fmr=0.01", "--rules", "z-sum", *QUICK)
     assert run.summary["promise"]["granted"]

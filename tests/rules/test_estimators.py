@@ -123,3 +123,12 @@ def test_pipeline_and_search_reach_the_members_parameters():
     search = GridSearchCV(pipeline, {"fusedclassifier__linear__C": [1e-9, 1]}, cv=2).fit(table, CLASSES)
     assert search.best_estimator_[-1].fusion_.members_.tolist() == [0, 2]
     assert search.score(table, CLASSES) > 0.75
+
+
+def test_one_probability_a_member_is_not_taken_for_pairs_of_classes():
+    single, truth = np.random.default_rng(0).random((20, 6)), np.arange(20) % 2
+    with pytest.raises(InputError, match="one probability a member"):
+        RuleFusion("mean", flat_scores=True).fit(single, truth)
+    paired = np.stack([1 - single, single], axis=2).reshape(20, 12)
+    decided = RuleFusion("mean", flat_scores=True).fit(paired, truth).predict(paired)
+    assert decided.tolist() == (single.mean(1) > 0.5).tolist()

@@ -17,6 +17,7 @@ from polyfuse.storage.reading import Reading
 HEAVY = {"dask", "distributed", "duckdb", "numba", "numpy", "obstore", "pandas", "prefect", "pyarrow"}
 HEAVY |= {"pydantic", "rich", "scipy", "sklearn", "zarr"}
 READING = Reading()
+LEARNT = ["classes", "roles", "binary", "trials"]  # From earlier files, and so no options.
 
 
 def imported_by(*arguments):
@@ -34,7 +35,7 @@ def given(monkeypatch):
         data: Data,
         output: Output,
         rules: Annotated[list[Literal["a", "b", "c"]], CommaSeparated, Field(description="50% off.")] = [],  # noqa: B006
-        stratify: bool = True,
+        stratify: Annotated[bool, Field(description="By class.")] = True,
         seed: Seed = 0,
         reading: Reading = READING,
         overwrite: Overwrite = False,
@@ -65,7 +66,9 @@ def test_every_option_is_described(command, capsys):
     assert ("--track" in capsys.readouterr().out) == (command in polyfuse.flows.FLOWS)
     job = parameters.job_named(command)
     fields = {**parameters.model_of(job).model_fields, **Reading.model_fields}
-    assert [name for name, field in fields.items() if not field.description and name != "reading"] == []
+    assert [name for name, field in fields.items() if not field.description] == ["reading"] * (
+        "reading" in fields
+    ) + LEARNT
     assert inspect.getdoc(job)
 
 
@@ -129,11 +132,11 @@ def test_python_callers_may_give_paths_and_single_values(given):
 
 
 def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
-    (tmp_path / "a.csv").write_text("label,x\nчай,1\ndog,2\n", "utf-8")
+    (tmp_path / "a.csv").write_text("label,x\n猫,1\ndog,2\n", "utf-8")
     command = [sys.executable, "-m", "polyfuse.flows", "ingest", "features", "a.csv", "-o", "store"]
     settings = {**os.environ, "PYTHONIOENCODING": "ascii"}
     printed = subprocess.run(command, cwd=tmp_path, env=settings, check=True, capture_output=True).stdout
-    assert "чай".encode("ascii", "backslashreplace") in printed
+    assert "猫".encode("ascii", "backslashreplace") in printed
 
 
 def test_a_lack_of_threads_is_not_taken_for_a_damaged_store(small, polyfuse, monkeypatch):
