@@ -96,9 +96,8 @@ class Scoreboard:
         optimism = hits[best].sum() / sizes.sum() - choice.estimate
         paired, paired_sizes = self._shared_pools([best])
         gain, interval = gain_interval(paired[best], paired[0], paired_sizes, less=optimism)
-        commonest = self.tallies["all"]["by_class"][0, :, _SCORED]
-        beats_guessing = self._interval(best, "all", less=optimism)[0] > commonest.max() / commonest.sum()
-        fuse = bool(beats_guessing and (gain if members_are_free else interval[0]) > 0)
+        beats_guessing = self._beats_guessing(best, optimism)
+        fuse = beats_guessing and bool((gain if members_are_free else interval[0]) > 0)
         recommended = best if fuse or 0 not in eligible else 0
         if recommended == 0:  # If it is also the most accurate, it too owes something to the choice.
             leader = hits[0].sum() >= hits[best].sum()
@@ -110,7 +109,18 @@ class Scoreboard:
         tied = [fusions[place] for place in choice.tied]
         tied += [0] if interval[0] <= 0 <= interval[1] and 0 not in tied else []
         tied = [] if recommended == 0 and interval[1] < 0 else tied
-        return Verdict(recommended, best, fuse, estimate, bounds, gain, interval, bool(beats_guessing), tied)
+        return Verdict(recommended, best, fuse, estimate, bounds, gain, interval, beats_guessing, tied)
+
+    def _beats_guessing(self, number: int, optimism: float) -> bool:
+        """Compare with always naming the commonest class, sample by sample if samples are independent."""
+        scored, right = self.tallies["all"]["by_class"][number].T[[_SCORED, _RIGHT]]
+        commonest = scored.argmax()
+        if self.census.grouped:
+            return bool(self._interval(number, "all", less=optimism)[0] > scored[commonest] / scored.sum())
+        wins, losses = right.sum() - right[commonest], scored[commonest] - right[commonest]
+        return bool(
+            wins - losses - optimism * scored.sum() > 1.96 * np.sqrt(wins + losses)
+        )  # McNemar's test.
 
     def _rates(self, number: int, kind: str) -> Array:
         totals = self.tallies[kind]["by_pool"][number].sum(0)

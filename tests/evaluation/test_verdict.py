@@ -99,6 +99,14 @@ def test_members_that_seldom_name_a_rare_class_are_not_at_chance(rng):
     assert suspect_members(labels, truth, 2)["at_chance"] == [3]
 
 
+def test_a_small_sure_gain_on_a_rare_class_is_worth_fusing(evaluate, tmp_path, rng):
+    truth = (np.arange(3000) < 60).astype(int)
+    found = (np.arange(3000)[:, None] % 12 == np.arange(3)) * truth[:, None]  # Each finds 5 of the 60.
+    summary = evaluate(write_table(tmp_path / "rare.csv", found, truth), *OUTPUTS, "--rules", "bins").summary
+    assert summary["interval"][0] < 0.98
+    assert summary["fuse"]
+
+
 def test_a_rule_far_behind_the_best_member_is_not_tied_with_it(evaluate, tmp_path, rng):
     table = write_table(tmp_path / "many.csv", *noisy_labels(rng, 300, [0.7] * 20))
     summary = evaluate(table, *OUTPUTS, "--rules", "bins").summary
