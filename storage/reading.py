@@ -1,11 +1,13 @@
 """How to read plain files: the options that every command which takes them shares."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
 Kind = Literal["features", "outputs", "scores", "iris", "face", "palm"]
+_T = TypeVar("_T")
+_Remembered = Annotated[_T, SkipJsonSchema(), Field(exclude=True)]  # Neither in a form nor in its values.
 
 
 class Reading(BaseModel):
@@ -45,10 +47,10 @@ class Reading(BaseModel):
     encoding: Annotated[str, Field(description="The text's encoding, such as utf-16 or cp1252.")] = "utf-8"
     sheet: Annotated[str | None, Field(description="The sheet of a workbook that holds the table.")] = None
     # What earlier files showed, which new ones may lack. These are no options.
-    classes: SkipJsonSchema[list[str]] = []  # Of outputs.
-    roles: SkipJsonSchema[dict[str, str]] = {}  # By the name of a column that an option named.
-    binary: SkipJsonSchema[bool] = False  # Every member gave one probability.
-    trials: SkipJsonSchema[bool] = False  # Comparisons were separate trials, however many pairs they cover.
+    classes: _Remembered[list[str]] = []  # Of outputs.
+    roles: _Remembered[dict[str, str]] = {}  # By the name of a column that an option named.
+    binary: _Remembered[bool] = False  # Every member gave one probability.
+    trials: _Remembered[bool] = False  # Comparisons were separate trials, however many pairs they cover.
 
     def after(self, habits: dict[str, Any]) -> "Reading":
         """Return these options, and for those that are not set, how earlier files were read."""

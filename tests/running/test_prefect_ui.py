@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
+import jsonschema
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from running.processes import LIMIT, ROOT, Process, assert_same_run, run, until, write_features
@@ -126,7 +127,7 @@ def fill_in(form, data, output, **numbers):
 def send(page, button, address):
     with page.expect_response(address) as answer:
         button.click()
-    assert answer.value.ok
+    assert answer.value.ok, answer.value.text()
 
 
 def start_from_form(page, server, flow, name, data, rules=(), **numbers):
@@ -169,6 +170,9 @@ def test_every_flow_has_a_form_with_descriptions(server, flow):
     for name, field in deployment["parameter_openapi_schema"]["properties"].items():
         assert field.get("description") or name == "reading", name
         assert {"type", "anyOf", "$ref", "allOf"} & set(field), name
+    schema = deployment["parameter_openapi_schema"]
+    defaults = {name: field["default"] for name, field in schema["properties"].items() if "default" in field}
+    jsonschema.validate(defaults, schema | {"required": []})
 
 
 def test_a_run_from_the_form_shows_its_stages_verdict_table_and_plots(page, server, small):
