@@ -132,10 +132,9 @@ def _decide_block(reader: _Features | _Outputs, rows: slice, fuser: Fuser) -> di
     pieces = []
     for some in slices(rows.stop - rows.start, source.step(need)):
         outputs = source.outputs(block, fuser.member_states, np.arange(some.start, some.stop), need)
-        answered = outputs.labels != MISSING
-        kept = answered[:, np.searchsorted(fuser.used, fuser.kept)].sum(1)
-        pieces.append((*fuser.rule.decide(fuser.state, outputs), kept, answered.any(1)))
-    labels, margins, support, kept, answered = map(np.concatenate, zip(*pieces, strict=True))
+        kept = (outputs.labels[:, np.searchsorted(fuser.used, fuser.kept)] != MISSING).sum(1)
+        pieces.append((*fuser.rule.decide(fuser.state, outputs), kept))
+    labels, margins, support, kept = map(np.concatenate, zip(*pieces, strict=True))
     levels, promised = levels_of(margins), fuser.least_level is not None
     reasons = np.select(
         [
@@ -154,7 +153,7 @@ def _decide_block(reader: _Features | _Outputs, rows: slice, fuser: Fuser) -> di
         "rejected": reasons > 0,
         "reason": np.ma.array(_REASONS[reasons], mask=reasons == 0),
         "best_guess": np.ma.array(guesses, mask=labels < 0),
-        "members_used": np.maximum(kept, answered).astype(np.int32),
+        "members_used": np.maximum(kept, labels != MISSING).astype(np.int32),  # Or the one that stood in.
         "support": np.ma.array(
             support.astype(float).round(3), mask=np.full(len(labels), not fuser.rule.tabular)
         ),

@@ -51,8 +51,9 @@ def evaluate_classifiers(
             f"--folds is {resampling.n_splits}, but there are only {n_units} {census.unit} to share."
         )
     require_room_for_pairs(len(names))
-    if source.offers == "probabilities" and (not rules or BASELINE in rules):  # It may be the one saved.
-        source = replace(source, setting=replace(source.setting, probabilities=True))
+    # The best member needs its own probabilities only if it may be the one saved.
+    graded = source.offers == "probabilities" and (not rules or BASELINE in rules)
+    source = replace(source, setting=replace(source.setting, probabilities=graded, most_members=keep))
     candidates, left_out = choose_candidates(source, rules, keep)
     evaluation = Evaluation(session, source, design)
 
@@ -151,7 +152,9 @@ def _members_of(source: Source, chosen: Candidate, basis: Basis, state: State) -
     """Return the members that the fuser takes, and those among them that it needs."""
     used = chosen.members(source, basis.orders[0])
     used = np.arange(source.setting.n_members) if used is None else used
-    return used, state["order"][:1] if chosen.name == BASELINE and not source.has_missing else used
+    if chosen.name != BASELINE:
+        return used, used
+    return used, np.sort(state["order"]) if source.has_missing else state["order"][:1]
 
 
 def _with_fewer(

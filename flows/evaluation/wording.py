@@ -34,7 +34,7 @@ def verdict_sentence(found: Findings) -> str:
 def details(found: Findings) -> list[str]:
     data, gain = found["data"], found["gain"]
     said = []
-    if found["fuse"] and len(found["kept"]) < data["members"]:
+    if (found["fuse"] or len(found["kept"]) > 1) and len(found["kept"]) < data["members"]:
         said.append(f"Keep {some_names(found['kept'])}.")
     if gain["rule"] != "best-member":
         low, high = map(points, gain["interval"])

@@ -29,6 +29,7 @@ class Setting:
     rank_edges: tuple[int, ...] = (1, 2)
     decay: float | None = None  # Of the smoothed tables. None tunes it.
     probabilities: bool = False  # The best member brings its own, for its confidence.
+    most_members: int | None = None  # The best member, and those that stand in where it is missing.
     partition: tuple[int, int] = (0, 1)  # This table holds one part, of so many, of the cells.
 
 

@@ -50,7 +50,7 @@ class BestMember(_ByRecord):
     name = "best-member"
 
     def finish(self, state: State) -> State:
-        order = np.argsort(-state["right"].sum(1), kind="stable")
+        order = np.argsort(-state["right"].sum(1), kind="stable")[: self.setting.most_members]
         return {"order": order, "odds": (state["right"] + 0.5) / (state["wrong"] + 0.5)}
 
     def score(self, state: State, outputs: Outputs) -> Array:
@@ -68,10 +68,11 @@ class BestMember(_ByRecord):
                 np.nan_to_num(outputs.known_scores[np.arange(len(outputs)), members]).astype(float) + _FLOOR
             )
             scores[named, labels[named]] += _FLOOR  # The member's own label settles a tie.
-            return np.asarray(scores)
-        scores = np.ones((len(outputs), n_classes))
-        scores[named, labels[named]] += state["odds"][members[named], labels[named]] * (n_classes - 1)
-        return scores
+        else:
+            scores = np.ones((len(outputs), n_classes))
+            scores[named, labels[named]] += state["odds"][members[named], labels[named]] * (n_classes - 1)
+        scores[labels == MISSING] = 0
+        return np.asarray(scores)
 
 
 @kernel

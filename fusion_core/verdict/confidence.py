@@ -7,7 +7,6 @@ decisions that named a class.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import bdtr
 
 from polyfuse.core.codes import Array
@@ -30,6 +29,8 @@ def count_levels(levels: Array, right: Array, weights: Array | None = None) -> A
 
 def calibrate(counts: Array) -> Array:
     """Return confidence[level]: the isotonic regression of being right on the level."""
+    from scipy.optimize import isotonic_regression  # A tenth of `apply`'s start-up, which never needs it.
+
     seen = np.flatnonzero(counts.sum(1))
     if not len(seen):
         return np.arange(N_LEVELS) * _SLOPE

@@ -168,6 +168,16 @@ def test_one_member_far_ahead_is_used_alone(evaluate, tmp_path, rng):
     assert summary["interval"][0] < 0.97 < summary["interval"][1]
 
 
+def test_the_best_members_stand_ins_count_towards_keep(evaluate, tmp_path, rng):
+    labels, truth = noisy_labels(rng, 2000, [0.3, 0.99, 0.3, 0.9, 0.3])
+    gappy = np.where(rng.random(labels.shape) < 0.3, None, labels)
+    options = "--keep", 2, "--rules", "best-member,vote"
+    summary = evaluate(write_table(tmp_path / "gaps.csv", gappy, truth), *OUTPUTS, *options).summary
+    assert (summary["fuse"], summary["kept"]) == (False, ["m1", "m3"])
+    assert summary["estimate"] == pytest.approx(0.7 * 0.99 + 0.3 * 0.7 * 0.9, abs=0.02)
+    assert summary["rules"]["best-member"]["coverage"] == pytest.approx(1 - 0.3**2, abs=0.02)
+
+
 def test_skewed_classes_show_balanced_accuracy(evaluate, tmp_path, rng):
     path = write_table(tmp_path / "skewed.csv", *noisy_labels(rng, 1500, [0.6] * 3, 2, prior=[0.93, 0.07]))
     done = evaluate(path, *OUTPUTS, "--rules", "naive-bayes")
