@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil
 
 from polyfuse.core.errors import InputError
@@ -17,6 +18,7 @@ _COPIES = 4  # A merge holds both halves, their union and the result.
 _MOST_SPLITS = 25  # In one batch, which is also what an interruption can cost.
 _TASKS_PER_THREAD = 4
 _FEWEST_PARTS = _FEWEST_BATCHES = 4
+_READING = 0.1  # What a batch spends on reading the data, in the time of one split.
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Plan:
         # Long tasks are cut finer, so that no worker waits long for the last one.
         batches = max(_FEWEST_BATCHES, ceil(n_tasks * (1 + large) / width))
         batch_splits = max(min(budget // per_split, ceil(n_splits / batches), _MOST_SPLITS), 1)
+        if large and whole_splits:
+            batch_splits = min(range(batch_splits, 0, -1), key=partial(_duration, n_splits, executor.threads))
         # One more batch keeps the workers busy while another's last merge runs.
         spread_window = ceil(executor.threads / width) + 1 if len(passes) == 1 else 1
         window = 2 * executor.threads + 1 if whole_splits else spread_window
@@ -66,6 +70,17 @@ class Plan:
         if self.whole_splits:
             return executor.submit(batch.run, Tasks(), self.parts)
         return batch.run(executor, self.parts)
+
+
+def _duration(n_splits: int, threads: int, batch_splits: int) -> float:
+    """Return when the last thread ends, in the time of one split.
+
+    >>> _duration(12, 2, 4), _duration(12, 2, 3)
+    (8.2, 6.2)
+    """
+    n_full, rest = divmod(n_splits, batch_splits)
+    last = rest + _READING if rest and not n_full % threads else 0
+    return ceil(n_full / threads) * (batch_splits + _READING) + last
 
 
 def _passes(

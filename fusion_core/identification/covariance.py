@@ -21,12 +21,12 @@ class Covariance:
     @classmethod
     def of(cls, deviations: Array) -> Self:
         """Estimate from deviations[row, feature]. Nearly constant features are not blown up into noise."""
-        spreads = np.square(deviations).mean(0)
+        spreads = np.einsum("rf,rf->f", deviations, deviations) / len(deviations)
         varying = spreads[spreads > 1e-12 * spreads.max()]
         scales = np.sqrt(spreads + 0.1 * np.median(varying)) if varying.size else np.ones_like(spreads)
-        rows, width = deviations / scales, len(scales)
-        rows /= np.sqrt(np.square(rows).sum() / width) or 1
-        if width <= _EXACT_WIDTH:
+        length = np.sqrt(len(deviations) * np.mean(spreads / scales**2)) or 1
+        rows = deviations * (1 / (scales * length))
+        if len(scales) <= _EXACT_WIDTH:
             variances, axes = np.linalg.eigh(rows.T @ rows)
         else:  # The strong axes lie close to the span of a few random mixes of the rows.
             mixes = random_stream(0).standard_normal((len(rows), min(_MOST_AXES, len(rows))))

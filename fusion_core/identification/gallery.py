@@ -135,7 +135,7 @@ def _as_views(templates: Any) -> dict[str, Array]:
             raise InputError(
                 f"'{name}' must be numbers[sample, feature], not {view.dtype} of shape {view.shape}."
             )
-        if not np.isfinite(view).all():
+        if not all(np.isfinite(view[rows]).all() for rows in slices(len(view), PROBE_BLOCK)):  # In cache.
             raise InputError(
                 f"'{name}' has a missing or infinite value in row {np.isfinite(view).all(1).argmin()}."
             )

@@ -93,7 +93,7 @@ class Space:
         if not self.within or self.settings.ridge is None:
             return centred
         # In float64, so that equal templates stay equal in float32 whatever path BLAS takes for each.
-        return self.within.damp(centred / self.within.scales, self.settings.ridge)
+        return self.within.damp(centred * (1 / self.within.scales), self.settings.ridge)
 
     def _place(self, centred: Array, out: Array) -> None:
         _scale_rows(np.ascontiguousarray(self._whitened(centred)), self.gain, self.settings.cosine, out)

@@ -89,9 +89,11 @@ def rehearse(matcher: Matcher, rule: str, sample: Templates, with_strangers: boo
     strangers, mates, rehearsal = [np.empty(0)], np.empty(0), Rehearsal.of(sample)
     if len(rehearsal.mates):
         mates = _leads(matcher, rule, rehearsal.gallery, rehearsal.probes)
+    if not with_strangers or sample.n_users <= 2:
+        return strangers[0], mates
     owners, rows = sample.owners, _unshared(sample)
     rows = rows[spread(len(rows), _MOST_STRANGERS)]
-    for fold in range(min(_FOLDS, sample.n_users) if with_strangers and sample.n_users > 2 else 0):
+    for fold in range(min(_FOLDS, sample.n_users)):
         if len(absent := rows[owners[rows] % _FOLDS == fold]):
             strangers.append(_leads(matcher, rule, sample.keep(owners % _FOLDS != fold), sample.rows(absent)))
     return np.concatenate(strangers), mates
