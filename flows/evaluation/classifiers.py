@@ -21,6 +21,7 @@ from polyfuse.flows.evaluation.design import Census, Design
 from polyfuse.flows.evaluation.figures import Scoreboard, Verdict
 from polyfuse.flows.evaluation.fuser import Fuser
 from polyfuse.flows.evaluation.members import describe_members, study_members
+from polyfuse.flows.evaluation.plan import require_room_to_save
 from polyfuse.flows.evaluation.promise import settle_promise, units_to_set_aside
 from polyfuse.flows.evaluation.report import Plots, classifier_report, shown_classes
 from polyfuse.flows.evaluation.sources import Source
@@ -55,14 +56,14 @@ def evaluate_classifiers(
     graded = source.offers == "probabilities" and (not rules or BASELINE in rules)
     source = replace(source, setting=replace(source.setting, probabilities=graded, most_members=keep))
     candidates, left_out = choose_candidates(source, rules, keep)
+    eligible = _eligible(candidates, rules)
+    require_room_to_save(source, [candidates[number] for number in eligible], session.executor)
     evaluation = Evaluation(session, source, design)
 
     orders = evaluation.hold_out(candidates)
     tallies, apparent = evaluation.tallies(len(candidates)), evaluation.apparent(candidates)
     board = Scoreboard(candidates, tallies, apparent, census, not resampling.folds)
-    verdict = board.recommend(
-        _eligible(candidates, rules), members_are_free=bool(source.ensemble), seed=resampling.seed
-    )
+    verdict = board.recommend(eligible, members_are_free=bool(source.ensemble), seed=resampling.seed)
     chosen = candidates[verdict.recommended]
     shown, class_names = shown_classes(store.read("class"), tallies["all"]["by_class"][verdict.recommended])
     details = evaluation.details(verdict.recommended, len(candidates), shown)

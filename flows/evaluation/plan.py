@@ -72,6 +72,15 @@ class Plan:
         return batch.run(executor, self.parts)
 
 
+def require_room_to_save(source: Source, eligible: Sequence[Candidate], executor: Executor) -> None:
+    """A table may be evaluated in partitions, but the fuser holds it whole."""
+    sizes = {
+        candidate.name: candidate.rule(source).state_bytes(source.store.n_rows) for candidate in eligible
+    }
+    name = min(sizes, key=sizes.__getitem__)
+    _require(f"Saving the rule '{name}'", sizes[name], executor, "Add a smaller rule to --rules")
+
+
 def _duration(n_splits: int, threads: int, batch_splits: int) -> float:
     """Return when the last thread ends, in the time of one split.
 

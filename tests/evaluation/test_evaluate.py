@@ -8,6 +8,7 @@ from sklearn.datasets import load_digits
 from twins.fusion import held_out_accuracy, majority
 
 from polyfuse.core.rules import RULES
+from polyfuse.flows import cluster
 from polyfuse.flows.evaluation import plan, sources, stages
 from polyfuse.flows.executor import Executor
 from polyfuse.storage import arrays
@@ -93,6 +94,16 @@ def test_a_job_that_cannot_fit_is_refused_with_figures(evaluate, votes_file, mon
     monkeypatch.setattr(plan, "BYTES_PER_ROW", 2**30)
     monkeypatch.setattr(stages.Batch, "run", None)
     assert "needs 819,200 MiB" in evaluate(votes_file, *OUTPUTS, status=2).err
+
+
+def test_a_table_too_large_to_save_is_evaluated_only_beside_another_rule(
+    evaluate, tmp_path, rng, monkeypatch
+):
+    path = write_table(tmp_path / "wide.csv", *noisy_labels(rng, 20_000, [0.6] * 60))
+    monkeypatch.setattr(cluster, "MEMORY_LIMIT", 2**21 * cluster._TASK_SHARE)
+    arguments = path, *OUTPUTS, "--replicates", 2, "--workers", 1, "--rules"
+    assert "Saving the rule 'bins' needs" in evaluate(*arguments, "bins", status=2).err
+    assert evaluate(*arguments, "bins,vote").summary["recommended"] == "vote"
 
 
 def test_features_of_pure_noise_score_at_chance(evaluate, tmp_path, rng):
