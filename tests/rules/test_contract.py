@@ -61,7 +61,7 @@ def test_renaming_the_classes_renames_the_scores(rule):
 
 
 def test_a_missing_member_costs_little(rule):
-    assert (scores(rule, queries=OUTPUTS.without(0)).argmax(1) == TRUTH[TEST]).mean() > 0.85
+    assert (scores(rule, queries=OUTPUTS.without(np.arange(3) == 0)).argmax(1) == TRUTH[TEST]).mean() > 0.85
 
 
 def test_training_on_gaps_and_rejections(rule):
