@@ -35,7 +35,9 @@ class Outputs:
         return self._take(chosen, axis=1)
 
     def without(self, gone: Array) -> "Outputs":
-        """Return a copy with outputs missing where gone[member], or gone[sample, member], is true."""
+        """Return these outputs, but missing where gone[member], or gone[sample, member], is true."""
+        if not gone.any():
+            return self
         copy = self.members(np.arange(self.labels.shape[1]))
         for array, missing in ((copy.labels, MISSING), (copy.ranking, MISSING), (copy.scores, np.nan)):
             if array is not None:

@@ -208,7 +208,8 @@ class _Outputs:
     def _name_class_columns(self, truth: list[str]) -> dict[tuple[str, ...], list[str]]:
         """Return the classes under each distinct header, spelled as the truth or an earlier file does."""
         named: dict[tuple[str, ...], list[str]] = {}
-        known = list(dict.fromkeys([*self._earlier, *truth]))
+        expected = list(dict.fromkeys([*self._earlier, *truth]))
+        known = expected.copy()
         for source in self._sources:
             if not source.headings or source.headings in named:
                 continue
@@ -228,7 +229,7 @@ class _Outputs:
             names = [known[place] if place >= 0 else name for name, place in zip(names, places, strict=True)]
             check_distinct(names, f"Class columns in {source.path}")
             if truth:
-                self._check_class_columns(source, names, list(dict.fromkeys([*self._earlier, *truth])))
+                self._check_class_columns(source, names, expected)
             named[source.headings] = names
             known += [name for name, place in zip(names, places, strict=True) if place < 0]
         return named
