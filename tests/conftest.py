@@ -1,5 +1,6 @@
 import json
 import os
+import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +23,15 @@ def real_data():
     if "POLYFUSE_DATA" not in os.environ:
         pytest.skip("POLYFUSE_DATA does not point at the real data sets")
     return Path(os.environ["POLYFUSE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The stores, runs and answers that release 0.1.0 wrote. Copy one before changing it."""
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(Path(__file__).parent / "released" / "0.1.0.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture
