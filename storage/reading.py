@@ -2,8 +2,10 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 from pydantic.json_schema import SkipJsonSchema
+
+from polyfuse.storage.in_memory import InMemory
 
 Kind = Literal["features", "outputs", "scores", "iris", "face", "palm"]
 _T = TypeVar("_T")
@@ -22,7 +24,9 @@ class Reading(BaseModel):
     ] = None
     id: Annotated[str | None, Field(description="The column that names each sample.")] = None
     group: Annotated[str | None, Field(description="The column of subjects, each held out whole.")] = None
-    truth: Annotated[str | None, Field(description="A file with the true classes.")] = None
+    truth: Annotated[
+        str | SkipJsonSchema[InstanceOf[InMemory]] | None, Field(description="A file with the true classes.")
+    ] = None
     ignore: Annotated[list[str], Field(description="A column to leave out.")] = []
     reject_label: Annotated[str | None, Field(description="The output that means rejection.")] = None
     positive: Annotated[
@@ -54,4 +58,5 @@ class Reading(BaseModel):
 
     def after(self, habits: dict[str, Any]) -> "Reading":
         """Return these options, and for those that are not set, how earlier files were read."""
-        return Reading(**habits | self.model_dump(exclude_defaults=True))
+        given = self.model_dump(exclude_defaults=True, exclude={"truth"})
+        return Reading(**habits | given, truth=self.truth)

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from itertools import chain
-from pathlib import Path
 
 import duckdb
 
@@ -67,7 +66,7 @@ def decimal_of(rows: list[list[str]]) -> str:
     return "," if _has_decimal_commas(rows) and not all(map(THOUSANDS.fullmatch, numbers)) else "."
 
 
-def delimiter_of(lines: list[str], path: Path) -> str:
+def delimiter_of(lines: list[str], path: object) -> str:
     """Return the delimiter of a file that starts with these lines, none of them empty."""
     lower = lines[max(min(len(lines) // 2, len(lines) - 2), 0) :]  # A title would mislead the sniffer.
     lower = lines if "".join(lower).count('"') % 2 else lower

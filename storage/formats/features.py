@@ -12,7 +12,7 @@ from polyfuse.storage import limits
 from polyfuse.storage.arrays import block_rows
 from polyfuse.storage.formats.roles import Roles, assign_roles, check_options, set_aside_counter
 from polyfuse.storage.formats.samples import Samples
-from polyfuse.storage.formats.tables import Block, Table, list_files, named_tables, without_truth
+from polyfuse.storage.formats.tables import Block, Source, Table, list_files, named_tables, without_truth
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.spill import Spill
 from polyfuse.storage.store import Store, StoreWriter
@@ -20,8 +20,9 @@ from polyfuse.storage.store import Store, StoreWriter
 _LARGEST = 1e30  # Beyond it, a value is a code for "no data", and sums of it overflow.
 
 
-def ingest_features(paths: Sequence[str], reading: Reading, writer: StoreWriter) -> Store:
-    files, reading = without_truth(list_files(paths), reading)
+def ingest_features(paths: Sequence[str | Source], reading: Reading, writer: StoreWriter) -> Store:
+    skipped: list[str] = []
+    files, reading = without_truth(list_files(paths, reading, skipped), reading)
     limits.VIEWS.check(len(files), "The data")
     samples, views = Samples(reading, limits.IDENTITIES), list[View]()
     for name, table in named_tables(files, reading):
@@ -37,7 +38,7 @@ def ingest_features(paths: Sequence[str], reading: Reading, writer: StoreWriter)
         views.append(View(name, len(roles.data)))
     samples.join_truth()
     samples.write(writer, np.ones(samples.n_rows, bool))
-    notes, habits = list(dict.fromkeys(samples.notes)), {"roles": samples.roles}
+    notes, habits = list(dict.fromkeys(skipped + samples.notes)), {"roles": samples.roles}
     return writer.publish("features", views=list(map(asdict, views)), notes=notes, reading=habits)
 
 

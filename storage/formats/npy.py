@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.formats.tables import HEAD_ROWS, Table, number_dtype, refusing
+from polyfuse.storage.formats.tables import HEAD_ROWS, Source, Table, number_dtype, refusing
 from polyfuse.storage.formats.text import Column, column_of
 from polyfuse.storage.reading import Reading
 
@@ -31,6 +31,17 @@ _ROLES = {
 def read_tables(path: Path, reading: Reading) -> list[Table]:
     with refusing(path, zipfile.BadZipFile, zlib.error):
         arrays = _unpack(path) if path.suffix.lower() == ".npz" else {"": _loader(path, path)}
+    return tables_of(path, arrays, reading)
+
+
+def role_of(key: str, reading: Reading) -> str | None:
+    """Return the role that its name gives a vector, if any."""
+    named = {reading.label: "label", reading.id: "id", reading.group: "group"}
+    known = _ROLES.get(key, key.lower())
+    return named.get(key) or (known if known in _ROLES.values() else None)
+
+
+def tables_of(path: Source, arrays: Mapping[str, Load], reading: Reading) -> list[Table]:
     shapes = {key: load().shape for key, load in arrays.items() if load().ndim}
     if len({shape[0] for shape in shapes.values()}) > 1:
         found = ", ".join(f"{key} has {shape[0]:,}" for key, shape in list(shapes.items())[:8])
@@ -94,7 +105,7 @@ def _loader(path: Path, file: Path, *owners: object) -> Load:
 class Matrix(Table):
     """A matrix's columns are named by position. Any further axes are flattened."""
 
-    def __init__(self, path: Path, part: str, values: Load | None, vectors: dict[str, Load]) -> None:
+    def __init__(self, path: Source, part: str, values: Load | None, vectors: dict[str, Load]) -> None:
         self.path, self.part, self.has_header = path, part, any(vectors)
         self._values, self._vectors = values, list(vectors.values())
         shape = (values or self._vectors[0])().shape
@@ -119,17 +130,23 @@ class Matrix(Table):
         for rows in slices(self._n_rows, step):
             parts = self._parts(rows)
             pieces = [
-                parts[part] if len(at) == parts[part].shape[1] else parts[part][:, at] for part, at in chosen
+                parts[part] if at == [*range(parts[part].shape[1])] else parts[part][:, at]
+                for part, at in chosen
             ]
-            if any(piece.dtype.kind in "SU" for piece in pieces):
-                raise InputError(
-                    f"{self} holds text among its numbers. Name it with --label, --id or --ignore."
-                )
+            pieces = [self._parsed(piece) if piece.dtype.kind in "SU" else piece for piece in pieces]
             dtype = number_dtype(piece.dtype for piece in pieces)
             values = np.concatenate(
                 [np.empty((len(parts[0]), 0), dtype), *pieces], 1, dtype=dtype, casting="unsafe"
             )
             yield [column_of(parts[part][:, at]) for part, at in map(self._place, cells)], values
+
+    def _parsed(self, text: Array) -> Array:
+        try:
+            return np.where(np.strings.str_len(text), text, "nan").astype(float)
+        except ValueError:
+            raise InputError(
+                f"{self} holds text among its numbers. Name it with --label, --id or --ignore."
+            ) from None
 
     def _place(self, column: int) -> tuple[int, int]:
         """Return which of the `_parts` holds a column, and where."""

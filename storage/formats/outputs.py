@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,8 +27,10 @@ from polyfuse.storage.formats.roles import assign_roles, counts_up
 from polyfuse.storage.formats.samples import Extra, Samples
 from polyfuse.storage.formats.tables import (
     Block,
+    Source,
     Table,
     check_distinct,
+    is_folder,
     list_files,
     named_tables,
     without_truth,
@@ -47,23 +48,24 @@ _HABITS = {"reject_label", "failure_code", "positive"}
 class _Source:
     """What one table gave."""
 
-    path: Path
+    path: Source
     members: slice | None  # None if each row names its member.
     headings: tuple[str, ...]  # Of its class columns. One alone stands for two classes.
     has_header: bool
     classes: Array | None = None  # Where those go, once all classes are known.
 
 
-def ingest_outputs(paths: Sequence[str], reading: Reading, writer: StoreWriter) -> Store:
-    files, reading = without_truth(list_files(paths), reading)
+def ingest_outputs(paths: Sequence[str | Source], reading: Reading, writer: StoreWriter) -> Store:
+    skipped: list[str] = []
+    files, reading = without_truth(list_files(paths, reading, skipped), reading)
+    several = bool(files[1:]) or any(is_folder(path, reading) for path in paths)
     limits.MEMBERS.check(len(files), "The data")
     with Spill[_Source]() as spill:
         outputs = _Outputs(reading, spill)
+        outputs.samples.notes += skipped
         outputs.samples.join_truth()
         for name, table in named_tables(files, reading):
-            outputs.read(
-                name, table, alone=not (files[1:] or table.part or any(Path(p).is_dir() for p in paths))
-            )
+            outputs.read(name, table, alone=not (several or table.part))
         return outputs.write(writer)
 
 

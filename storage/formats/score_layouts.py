@@ -3,12 +3,11 @@
 import re
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from pathlib import Path
 
 from polyfuse.core.errors import InputError, listing
 from polyfuse.storage.formats.labels import spelling
 from polyfuse.storage.formats.roles import ROW_NUMBERS
-from polyfuse.storage.formats.tables import Table, named_tables, open_table
+from polyfuse.storage.formats.tables import Source, Table, named_tables, open_table
 from polyfuse.storage.formats.text import ABSENT_WORDS, is_number
 from polyfuse.storage.reading import Reading
 
@@ -60,7 +59,7 @@ def word(cell: str) -> str:
     return spelling(cell) if is_number(cell) else re.sub(r"[\W_]", "", cell).casefold()
 
 
-def lay_out(paths: list[Path], reading: Reading) -> list[Layout]:
+def lay_out(paths: list[Source], reading: Reading) -> list[Layout]:
     tables = list(named_tables(paths, reading))
     halves = [_half(name) for name, _ in tables]
     return [

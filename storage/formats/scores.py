@@ -16,7 +16,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -30,7 +29,7 @@ from polyfuse.storage.formats.score_checks import check_polarity, clean, polarit
 from polyfuse.storage.formats.score_layouts import Layout, lay_out, lay_out_truth
 from polyfuse.storage.formats.score_sheets import NONE, Names, Sheet, blank, read_sheets, read_trials
 from polyfuse.storage.formats.score_subjects import Subjects, add_truth, find_subjects
-from polyfuse.storage.formats.tables import list_files, open_table, without_truth
+from polyfuse.storage.formats.tables import Source, list_files, open_table, without_truth
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store, StoreWriter
 
@@ -39,10 +38,10 @@ _SAMPLE = 2**15  # Non-mated scores for the polarity check.
 _ORDER_MEMBERS = 4
 
 
-def ingest_scores(paths: Sequence[str | Path], reading: Reading, writer: StoreWriter) -> Store:
+def ingest_scores(paths: Sequence[str | Source], reading: Reading, writer: StoreWriter) -> Store:
     names = Names()
     notes: list[str] = []
-    layouts, truths = _layouts(paths, reading)
+    layouts, truths = _layouts(paths, reading, notes)
     sheets = read_sheets(layouts, reading, names)
     polarity = polarities([sheet.member for sheet in sheets], reading)
     keys = [sheet for layout in truths if "label" in layout.roles for sheet in read_trials(layout, names)]
@@ -108,8 +107,10 @@ class _Survey:
         writer.put("group_name", typed_names([names[subject] for subject in order]), ["group_name"])
 
 
-def _layouts(paths: Sequence[str | Path], reading: Reading) -> tuple[list[Layout], list[Layout]]:
-    files, reading = without_truth(list_files(paths), reading)
+def _layouts(
+    paths: Sequence[str | Source], reading: Reading, notes: list[str]
+) -> tuple[list[Layout], list[Layout]]:
+    files, reading = without_truth(list_files(paths, reading, notes), reading)
     found = lay_out(files, reading)
     if not any(layout.scores for layout in found):
         raise InputError(f"{listing(paths)} holds no scores.")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,10 @@ import pyarrow as pa
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.storage.formats.text import Column, as_text, column_of
+from polyfuse.storage.in_memory import InMemory
 from polyfuse.storage.reading import Reading
+
+Source = Path | InMemory
 
 HEAD_ROWS = 100
 _BLOCK_CELLS = 2**21
@@ -29,6 +33,8 @@ _READERS = {
     **dict.fromkeys((".npy", ".npz"), "npy"),
     ".xlsx": "workbook",
 }
+_PROSE = re.compile(r"readme([-_. ].*)?\.txt|licen[cs]e(-.*)?\.txt", re.I)
+_MOST_NAMED = 50
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Block:
 
 
 class Table(ABC):
-    path: Path
+    path: Source
     part = ""  # Which of a file's tables this is, if it has several.
     names: list[str]  # Without a header, the positions.
     has_header: bool
@@ -140,7 +146,7 @@ def matrix(batch: Column, n_rows: int) -> Array:
 
 
 @contextmanager
-def refusing(path: Path, *errors: type[Exception]) -> Iterator[None]:
+def refusing(path: Source, *errors: type[Exception]) -> Iterator[None]:
     """Turn what a library says of a damaged file into one message."""
     try:
         yield
@@ -152,23 +158,24 @@ def refusing(path: Path, *errors: type[Exception]) -> Iterator[None]:
         raise InputError(f"{path} cannot be read: {str(error).strip().partition(chr(10))[0]}") from error
 
 
-def stem(path: Path) -> str:
+def stem(path: Source) -> str:
     """Return a file's name without its format's suffixes.
 
     >>> stem(Path("svm-0.1.csv.gz"))
     'svm-0.1'
     """
-    while path.suffix.lower() in _READERS:
+    while isinstance(path, Path) and path.suffix.lower() in _READERS:
         path = path.with_suffix("")
     return path.name
 
 
-def unique_names(paths: Sequence[Path]) -> list[str]:
+def unique_names(sources: Sequence[Source]) -> list[str]:
     """Name files by their stems, and by their folders too where stems repeat."""
-    names = [stem(path) for path in paths]
-    if len(set(names)) < len(names):
-        top = os.path.commonpath([path.absolute().parent for path in paths])
-        names = [(path.absolute().parent / stem(path)).relative_to(top).as_posix() for path in paths]
+    names = [stem(source) for source in sources]
+    paths = [source.absolute() for source in sources if isinstance(source, Path)]
+    if len(set(names)) < len(names) == len(paths):
+        top = os.path.commonpath([path.parent for path in paths])
+        names = [(path.parent / stem(path)).relative_to(top).as_posix() for path in paths]
     check_distinct(names, "Several files")
     return names
 
@@ -178,59 +185,86 @@ def check_distinct(names: Iterable[str], what: str) -> None:
         raise InputError(f"{what} have the same name: {listing(repeated)}. Rename or remove one of each.")
 
 
-def list_files(paths: Iterable[str | Path]) -> list[Path]:
-    """Return the files that were named, and the tables in the folders that were named."""
-    found = []
-    for given in paths:
-        path = Path(given).expanduser()
-        if "://" in str(given):
-            raise InputError("Plain files must be on a local disk. Only stores and runs can be on S3.")
-        if not path.is_dir():
-            found.append(path)
-            continue
-        inside = sorted(filter(_is_table, path.iterdir()), key=stem)
-        if not inside:
-            raise InputError(f"{path} holds no table: no file there ends in {', '.join(_READERS)}.")
-        found += inside
+def _source(given: str | Source) -> Source:
+    if isinstance(given, InMemory):
+        return given
+    if "://" in str(given):
+        raise InputError("Plain files must be on a local disk. Only stores and runs can be on S3.")
+    return Path(given).expanduser()
+
+
+def _reader(source: Source) -> Any:
+    name = "memory" if isinstance(source, InMemory) else _READERS.get(source.suffix.lower(), "delimited")
+    return import_module(f"{__package__}.{name}")
+
+
+def is_folder(given: str | Source, reading: Reading) -> bool:
+    """Tell whether this is a folder, or a dict, of tables that each have their own name."""
+    source = _source(given)
+    return bool(_reader(source).entries(source, reading)) if isinstance(source, InMemory) else source.is_dir()
+
+
+def list_files(paths: Iterable[str | Source], reading: Reading, notes: list[str]) -> list[Source]:
+    """Return what was named, with each folder's tables in its place. What is skipped goes into `notes`."""
+    found: list[Source] = []
+    for source in map(_source, paths):
+        if not is_folder(source, reading):
+            found.append(source)
+        elif isinstance(source, InMemory):
+            found += _reader(source).entries(source, reading)
+        else:
+            found += _tables_in(source, notes)
     return found
 
 
-def _is_table(path: Path) -> bool:
-    stray = path.name.lower().startswith((".", "~$", "readme", "license", "licence"))
-    return path.suffix.lower() in _READERS and not stray and not path.is_dir()
-
-
-def open_tables(path: str | Path, reading: Reading) -> list[Table]:
-    """Open a file's tables. Only NumPy's formats can hold more than one."""
-    path = Path(path).expanduser()
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
-    reader = import_module(f"{__package__}.{_READERS.get(path.suffix.lower(), 'delimited')}")
-    with refusing(path):
-        tables: list[Table] = reader.read_tables(path, reading)
-    if not tables or not all(table.names and table.head for table in tables):
-        raise InputError(f"{path} has no rows of data.")
+def _tables_in(folder: Path, notes: list[str]) -> list[Path]:
+    inside = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "~$"))), key=stem)
+    tables = [path for path in inside if _is_table(path)]
+    if not tables:
+        raise InputError(f"{folder} holds no table: no file there ends in {', '.join(_READERS)}.")
+    if skipped := sorted(path.name for path in set(inside).difference(tables)):
+        notes.append(f"Skipped in {folder.name or folder}, as no tables: {listing(skipped, _MOST_NAMED)}.")
     return tables
 
 
-def open_table(path: str | Path, reading: Reading) -> Table:
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in _READERS and not _PROSE.fullmatch(path.name) and not path.is_dir()
+
+
+def open_tables(path: str | Source, reading: Reading) -> list[Table]:
+    """Open a file's tables. Only NumPy's formats can hold more than one."""
+    source = _source(path)
+    if isinstance(source, Path) and not source.is_file():
+        raise InputError(f"{source} {'is not a regular file' if source.exists() else 'does not exist'}.")
+    with refusing(source):
+        tables: list[Table] = _reader(source).read_tables(source, reading)
+    if not tables or not all(table.names and table.head for table in tables):
+        raise InputError(f"{source} has no rows of data.")
+    return tables
+
+
+def open_table(path: str | Source, reading: Reading) -> Table:
     table, *others = open_tables(path, reading)
     if others:
         raise InputError(f"{path} holds {len(others) + 1} tables, and one is needed here.")
     return table
 
 
-def named_tables(files: Sequence[Path], reading: Reading) -> Iterator[tuple[str, Table]]:
+def named_tables(files: Sequence[Source], reading: Reading) -> Iterator[tuple[str, Table]]:
     """Open the tables of these files one at a time, each with the name of its view or member."""
     for name, path in zip(unique_names(files), files, strict=True):
         for table in open_tables(path, reading):
             yield (f"{name}/{table.part}" if files[1:] else table.part) if table.part else name, table
 
 
-def without_truth(files: Sequence[Path], reading: Reading) -> tuple[list[Path], Reading]:
+def without_truth(files: Sequence[Source], reading: Reading) -> tuple[list[Source], Reading]:
     """Take the truth out of a list of files. Among several, one called `truth` needs no option."""
     if reading.truth is None and files[1:]:
-        found = next((str(path) for path in files if stem(path).lower() == "truth"), None)
-        reading = reading.model_copy(update={"truth": found})
-    truth = reading.truth and Path(reading.truth).expanduser().resolve()
-    return [path for path in files if path.resolve() != truth] or list(files), reading
+        found = next((path for path in files if stem(path).lower() == "truth"), None)
+        reading = reading.model_copy(update={"truth": str(found) if isinstance(found, Path) else found})
+    truth = reading.truth and _resolved(_source(reading.truth))
+    return [path for path in files if _resolved(path) != truth] or list(files), reading
+
+
+def _resolved(source: Source) -> Source:
+    return source.resolve() if isinstance(source, Path) else source
