@@ -22,10 +22,10 @@ import numpy as np
 import yaml
 from distributed import Client, SchedulerPlugin
 
-from polyfuse.flows.health import Health
+from polyfuse.flows.cluster.health import Health
 from polyfuse.flows.jobs.evaluate import evaluate
 from polyfuse.flows.jobs.ingest import ingest
-from polyfuse.flows.stages import Observer, observed_by
+from polyfuse.flows.report.observer import Observer, observed_by
 from polyfuse.storage.arrays import Arrays
 
 ROWS, FEATURES, CLASSES, MEMBERS = 262_144, 64, 10, 100

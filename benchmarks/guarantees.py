@@ -9,87 +9,39 @@ and then scores the fuser that it saved.
 import itertools
 import sys
 from dataclasses import asdict
-from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from polyfuse.core.classifiers.evaluation import evaluate_classifiers
+from polyfuse.core.classifiers.source import Source
+from polyfuse.core.interfaces.dataset import Dataset
+from polyfuse.core.interfaces.workspace import Workspace
 from polyfuse.core.members.family import View
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.splits import Resampling
 from polyfuse.core.verdict.confidence import levels_of
-from polyfuse.flows.evaluation import classifiers
-from polyfuse.flows.evaluation.fuser import Fuser
-from polyfuse.flows.evaluation.sources import Source
-from polyfuse.flows.executor import Tasks
-from polyfuse.storage.store import Store
 
 N_CLASSES = 3
 QUICK_RULES = ["best-member", "vote", "naive-bayes", "smoothed-bins"]
 
 
-class InMemory(dict):
-    """Stands in for a Zarr group, and for the folder of resume marks."""
-
-    def create(self, name, shape, dtype, *_):
-        self[name] = np.zeros(shape, dtype)
-
-    def write(self, name, where, values):
-        self[name][where] = values
-
-    def put(self, name, values, *_):
-        self[name] = values
-
-    def read(self, name, where=...):
-        return self[name][where]
-
-    def seal(self, **attributes):
-        self.attributes = lambda: attributes
-
-    names = dict.keys
-
-
-class InThisThread(Tasks):
-    threads, task_bytes = 1, 2**32
-
-    def stream(self, pending, **_):
-        return enumerate(pending)
-
-
 def evaluate(values, truth, seed, *, rules=(), keep=None, promise=None):
-    """Return the findings and the saved fuser, for labels or for features."""
-    width = values.shape[1]
-    arrays = InMemory({"truth": truth.astype(np.int8), "class": np.arange(N_CLASSES)})
+    """Return the findings and the fuser, for labels or for features."""
+    names = np.arange(values.shape[1]).astype(str)
+    arrays = {"truth": truth.astype(np.int8), "class": np.arange(N_CLASSES)}
     if values.dtype.kind == "f":
-        arrays.update(features_0=values, feature_0=np.arange(width).astype(str))
-        manifest = {"kind": "features", "views": [asdict(View("view", width))]}
+        arrays.update(features_0=values, feature_0=names)
+        data = Dataset.holding("features", arrays, views=[asdict(View("view", len(names)))])
     else:
-        arrays.update(labels=values.astype(np.int8), member=np.arange(width).astype(str))
-        arrays.update(polarity=np.ones(width), other_label=np.empty(0, str))
-        manifest = {"kind": "outputs"}
-    layout = {name: {"shape": array.shape, "dtype": array.dtype} for name, array in arrays.items()}
-    source = Source.of(
-        Store(arrays, {**manifest, "rows": len(truth), "arrays": layout}),
-        members=20,
-        subspace=None,
-        seed=seed,
-    )
-    run = SimpleNamespace(
-        results=InMemory(redundancy=np.eye(source.setting.n_members)), fuser=InMemory(), scratch=InMemory()
-    )
-    diversity = {"duplicates": [], "constant": [], "answered": dict.fromkeys(source.member_names, 1.0)}
-    with (
-        patch.object(classifiers, "measure_diversity", return_value=(diversity, [])),
-        patch.object(classifiers, "copy_array"),
-        patch.object(classifiers.Evaluation, "member_labels"),
-    ):
-        session = SimpleNamespace(run=run, executor=InThisThread())
-        resampling = Resampling(20, seed=seed)
-        found, _ = classifiers.evaluate_classifiers(
-            session, source, resampling, rules=rules, keep=keep, promise=promise
+        arrays.update(
+            labels=values.astype(np.int8), member=names, polarity=np.ones(len(names)), other_label=names[:0]
         )
-    return found, Fuser.load(run.fuser)
+        data = Dataset.holding("outputs", arrays)
+    source = Source.of(data, members=20, subspace=None, seed=seed)
+    return evaluate_classifiers(
+        Workspace(), source, Resampling(20, seed=seed), rules=rules, keep=keep, promise=promise
+    )[:2]
 
 
 class Members:

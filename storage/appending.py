@@ -6,21 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from polyfuse.core.alignment import column_names, match_members, match_views
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.interfaces.dataset import block_rows
+from polyfuse.core.names import UNKNOWN, match_labels, match_names, names_of, recode
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.alignment import column_names, match_members, match_views
-from polyfuse.storage.arrays import block_rows
-from polyfuse.storage.formats.labels import (
-    UNKNOWN,
-    Vocabulary,
-    match_labels,
-    match_names,
-    names_of,
-    recode,
-    sorted_names,
-)
+from polyfuse.storage.formats.labels import Vocabulary, sorted_names
 from polyfuse.storage.formats.tables import number_dtype
 from polyfuse.storage.formats.text import column_of, flags
 from polyfuse.storage.store import Store, StoreWriter

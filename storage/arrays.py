@@ -1,7 +1,6 @@
 """Named Zarr arrays with checksummed chunks. A chunk that is absent or damaged is an error, never a value."""
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,12 +15,11 @@ from zarr.storage import LocalStore, ObjectStore, StorePath, WrapperStore
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
-from polyfuse.core.reduction import power_of_two_within
+from polyfuse.core.interfaces.dataset import chunk_shape
 from polyfuse.storage.folder import Folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "zarr.json"
-CHUNK_BYTES = 4 * 2**20
 _TRIAL_VALUES = 2**14
 
 
@@ -35,20 +33,6 @@ class _WholeChunks(WrapperStore[Any]):
         if found is None:
             raise ValueError(f"{key} is missing")
         return found
-
-
-def chunk_shape(row_shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[int, ...]:
-    """Return chunks of whole rows: a power of two of them, within `CHUNK_BYTES`."""
-    row_shape = [max(size, 1) for size in row_shape]
-    return (
-        min(power_of_two_within(CHUNK_BYTES / (math.prod(row_shape) * dtype.itemsize)), 2**17),
-        *row_shape,
-    )
-
-
-def block_rows(row_shape: Sequence[int], dtype: np.dtype[Any]) -> int:
-    """Return how many rows to hold at a time when a whole array passes through: a few chunks."""
-    return 4 * chunk_shape(row_shape, dtype)[0]
 
 
 def _compresses(values: Array) -> bool:

@@ -15,9 +15,9 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
-from polyfuse.core.members.family import View
+from polyfuse.core.interfaces.dataset import Dataset, block_rows, chunk_shape, layout_of
 from polyfuse.core.reduction import slices
-from polyfuse.storage.arrays import MANIFEST, Arrays, block_rows, chunk_shape
+from polyfuse.storage.arrays import MANIFEST, Arrays
 from polyfuse.storage.claim import claim
 from polyfuse.storage.folder import Folder
 
@@ -28,7 +28,7 @@ _GRACE_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Store:
+class Store(Dataset):
     """One pinned version of a store. It holds no data, so tasks take it as an argument.
 
     | Array | Dimensions | In a store of kind |
@@ -51,7 +51,6 @@ class Store:
     """
 
     arrays: Arrays
-    manifest: dict[str, Any]
 
     @classmethod
     def open(cls, location: str | os.PathLike[str] | Folder) -> "Store":
@@ -61,54 +60,11 @@ class Store:
             raise InputError(f"{root} is not a store of samples. Make one with 'polyfuse ingest'.")
         return cls(Arrays(root / manifest["version"]), manifest)
 
-    @property
-    def kind(self) -> str:
-        return str(self.manifest["kind"])
-
-    @property
-    def digest(self) -> str:
-        """A hash of the content: equal for equal data, wherever and whenever it was written."""
-        return str(self.manifest["digest"])
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.manifest["rows"])
-
-    @property
-    def views(self) -> list[View]:
-        return [View(**view) for view in self.manifest.get("views", [])]
-
-    @property
-    def habits(self) -> dict[str, Any]:
-        """The fields of `Reading` with which tomorrow's plain files are read as this store's were."""
-        kind = self.manifest.get("images", "scores" if self.kind == "trials" else self.kind)
-        classes = list(map(str, self.read("class").tolist())) if kind == "outputs" else []
-        return {"kind": kind, "classes": classes, **self.manifest.get("reading", {})}
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.manifest["arrays"]
-
-    def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(self.manifest["arrays"][name]["shape"])
-
-    def dtype(self, name: str) -> np.dtype[Any]:
-        return np.dtype(str(self.manifest["arrays"][name]["dtype"]))
-
-    def read(self, name: str, where: Any = ...) -> Array:
-        return self.arrays.read(name, where)
-
-    def dimensions(self, name: str) -> list[str]:
-        return list(self.manifest["arrays"][name]["dimensions"])
-
     def blocks(self, name: str) -> Iterator[Array]:
         """Yield a whole array, a few chunks of rows at a time."""
         n_rows, *row_shape = self.shape(name)
         for rows in slices(n_rows, block_rows(row_shape, self.dtype(name))):
             yield self.read(name, rows)
-
-    def ids(self, rows: slice = slice(None)) -> Array:
-        """Return the samples' ids, or their positions from 0 if they have none."""
-        return self.read("id", rows) if "id" in self else np.arange(*rows.indices(self.n_rows))
 
 
 class RowWriter:
@@ -146,8 +102,7 @@ class RowWriter:
     def _declare(
         self, name: str, shape: Sequence[int], dtype: np.dtype[Any], dimensions: Sequence[str]
     ) -> None:
-        type_name = "T" if dtype.kind in "OUT" else dtype.name
-        self._layout[name] = {"shape": list(shape), "dtype": type_name, "dimensions": list(dimensions)}
+        self._layout[name] = layout_of(shape, dtype, dimensions)
 
     def _extend(self, name: str, rows: Array) -> None:
         layout = self._layout[name]

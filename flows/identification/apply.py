@@ -7,7 +7,7 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
 from polyfuse.core.identification.strangers import DEPTH, leads
-from polyfuse.flows.executor import Executor
+from polyfuse.flows.cluster.executor import Executor
 from polyfuse.flows.identification.saved import SavedGallery
 from polyfuse.flows.identification.search import Search
 from polyfuse.flows.identification.sources import Source

@@ -6,9 +6,9 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.identification.enrolment import Roster, owners_of, spread
+from polyfuse.core.interfaces.progress import stage
 from polyfuse.flows.identification.sources import Source
-from polyfuse.flows.session import Session
-from polyfuse.flows.stages import stage
+from polyfuse.flows.jobs.session import Session
 
 _MOST_CHECKED, _MOST_VALUES = 4096, 2**22
 

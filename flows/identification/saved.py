@@ -7,19 +7,12 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
-from polyfuse.core.identification.covariance import Covariance
-from polyfuse.core.identification.damage import DamageModel
 from polyfuse.core.identification.matcher import Matcher
-from polyfuse.core.identification.paper import PaperMatcher
-from polyfuse.core.identification.robust import CutOffs, RobustMatcher
-from polyfuse.core.identification.space import Settings, Space
 from polyfuse.core.identification.strangers import Gate
+from polyfuse.core.interfaces.saving import from_plain, to_plain
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import State
 from polyfuse.storage.arrays import Arrays
-from polyfuse.storage.nesting import from_plain, to_plain
-
-_TYPES = (PaperMatcher, RobustMatcher, CutOffs, Space, Settings, Covariance, DamageModel, View)
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ class Enrolled:
         return cls(arrays, description, [])
 
     def matcher(self) -> Matcher:
-        matcher: Matcher = from_plain(self.description, self.arrays.read, _TYPES)
+        matcher: Matcher = from_plain(self.description, self.arrays.read)
         return matcher
 
     def write_block(self, index: int, state: State) -> None:
@@ -86,7 +79,7 @@ class SavedGallery:
     def load(cls, arrays: Arrays) -> Self:
         saved = arrays.attributes()
         try:
-            views = from_plain(saved["matcher"]["views"], arrays.read, _TYPES)
+            views = from_plain(saved["matcher"]["views"], arrays.read)
             return cls(
                 Enrolled(arrays, saved["matcher"], [Block(**block) for block in saved["blocks"]]),
                 Gate(saved["rule"], saved["threshold"], arrays.read("stranger_leads")),

@@ -9,8 +9,9 @@ from polyfuse.core.codes import Array
 from polyfuse.core.identification.candidates import Candidates
 from polyfuse.core.identification.matcher import is_coded
 from polyfuse.core.identification.rules import DEFAULT, any_windowed
+from polyfuse.core.interfaces.runner import Pending
 from polyfuse.core.reduction import power_of_two_within, slices
-from polyfuse.flows.executor import Executor, Pending
+from polyfuse.flows.cluster.executor import Executor
 from polyfuse.flows.identification.saved import Enrolled
 from polyfuse.flows.identification.sources import Source
 

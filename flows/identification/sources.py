@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
+from polyfuse.core.alignment import ViewMatch, match_views
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.identification.enrolment import Roster, Templates
 from polyfuse.core.members.family import View
-from polyfuse.storage.alignment import ViewMatch, match_views
-from polyfuse.storage.formats.labels import match_names, names_of
+from polyfuse.core.names import match_names, names_of
 from polyfuse.storage.store import Store
 
 STRANGER = -1  # As a probe's mate: it has a label, which nobody in the gallery has.

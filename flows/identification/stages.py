@@ -11,14 +11,14 @@ from polyfuse.core.identification.enrolment import Roster
 from polyfuse.core.identification.matcher import Matcher, Options
 from polyfuse.core.identification.rules import RULES, family_of
 from polyfuse.core.identification.strangers import DEPTH, Gate, leads, outsiders, rehearse
+from polyfuse.core.interfaces.progress import stage
 from polyfuse.flows.identification.measures import Outcome
 from polyfuse.flows.identification.saved import Block, Enrolled
 from polyfuse.flows.identification.search import Search
 from polyfuse.flows.identification.sources import Source
-from polyfuse.flows.session import Session
-from polyfuse.flows.stages import stage
-from polyfuse.storage import checkpoints
+from polyfuse.flows.jobs.session import Session
 from polyfuse.storage.arrays import Arrays
+from polyfuse.storage.checkpoints import Checkpoints
 from polyfuse.storage.folder import Folder
 
 
@@ -93,11 +93,11 @@ def _fit(
 
 def _enrol(enrolled: Enrolled, gallery: Source, block: Roster, index: int, finished: Folder) -> list[str]:
     """Write a block, unless an interrupted run did, and return the names of its arrays."""
-    names: list[str] | None = checkpoints.load(finished, str(index))
+    names: list[str] | None = Checkpoints(finished).load(str(index))
     if names is None:
         state = enrolled.matcher().enrol(gallery.templates(block))
         enrolled.write_block(index, state)
-        checkpoints.save(finished, str(index), names := list(state))
+        Checkpoints(finished).save(str(index), names := list(state))
     return names
 
 
@@ -137,8 +137,8 @@ def search_all(
         fresh = search.run(session.executor, [rows for rows in blocks if str(rows.start) not in finished])
         parts: dict[str, list[Outcome]] = {rule: [] for rule in entry.rules}
         for rows in blocks:
-            if (lists := checkpoints.load(folder, str(rows.start), [Candidates])) is None:
-                checkpoints.save(folder, str(rows.start), lists := next(fresh))
+            if (lists := Checkpoints(folder).load(str(rows.start))) is None:
+                Checkpoints(folder).save(str(rows.start), lists := next(fresh))
             for rule in entry.rules:
                 parts[rule].append(Outcome.of(rule, lists[rule], mates[rows]))
             if entry is entries[0]:

@@ -12,9 +12,9 @@ from polyfuse.core.errors import InputError
 from polyfuse.core.identification.enrolment import Rehearsal, Roster, spread
 from polyfuse.core.identification.matcher import Options, is_coded
 from polyfuse.core.identification.sweeps import THRESHOLDS, WINDOW_COUNTS, Sweep, sweep
+from polyfuse.core.interfaces.progress import stage
 from polyfuse.flows.identification.sources import Source
-from polyfuse.flows.session import Session
-from polyfuse.flows.stages import stage
+from polyfuse.flows.jobs.session import Session
 
 _SWEPT_PROBES, _SWEPT_CODED_PROBES = 1000, 200
 

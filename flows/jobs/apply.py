@@ -11,20 +11,22 @@ import numpy as np
 from pydantic import Field
 
 from polyfuse.core.codes import Array
-from polyfuse.core.errors import InputError, RunError, counted
-from polyfuse.flows.cluster import connect
-from polyfuse.flows.options import Data, Location, Overwrite, Scheduler, Workers
+from polyfuse.core.errors import RunError, counted
+from polyfuse.core.interfaces.progress import stage
+from polyfuse.flows.cluster.connecting import connect
+from polyfuse.flows.jobs.inputs import open_data
+from polyfuse.flows.jobs.options import Data, Location, Overwrite, Scheduler, Workers
 from polyfuse.flows.report.model import Report
-from polyfuse.flows.sources import open_data
-from polyfuse.flows.stages import observer, stage
-from polyfuse.storage.arrays import MANIFEST, Arrays
+from polyfuse.flows.report.observer import observer
+from polyfuse.storage.arrays import MANIFEST
 from polyfuse.storage.decisions import write_decisions
 from polyfuse.storage.folder import Folder
+from polyfuse.storage.models import load_model, model_in
 from polyfuse.storage.reading import Reading
-from polyfuse.storage.run import FUSER, read_summary
+from polyfuse.storage.run import read_summary
 
 # Each has `decide(fuser, store, executor)`, which yields blocks of columns in the data's order.
-_DECIDERS = {"classifier": "evaluation", "matchers": "matchers", "gallery": "identification"}
+_DECIDERS = {"matchers": "matchers", "gallery": "identification"}
 Block = dict[str, Array]
 
 
@@ -38,15 +40,11 @@ def apply(
     workers: Workers = None,
 ) -> dict[str, Any]:
     """Run a saved fuser or gallery on new data."""
-    folder = Folder.at(run)
+    folder, fuser = Folder.at(run), model_in(run)
     summary = read_summary(folder)
-    if (job := summary.get("job")) and FUSER not in folder.names():
-        raise InputError(
-            f"{folder} is a run of '{job}' and holds no fuser. Apply a run of evaluate or identify."
-        )
-    fuser = Arrays(folder / FUSER)
     saved = fuser.attributes()
-    reading = reading.after(saved["reading"])
+    model = None if saved["kind"] in _DECIDERS else load_model(fuser)
+    reading = reading.after(model.habits if model else saved["reading"])
     with ExitStack() as stack:
         # Plain files are ingested first, to a place that the workers can read.
         if scheduler:
@@ -58,11 +56,14 @@ def apply(
         store = open_data(data, reading, home / name, executor)
         for arrays in (fuser, store.arrays):
             executor.require(arrays.folder, MANIFEST)
-        blocks = import_module(f"polyfuse.flows.{_DECIDERS[saved['kind']]}.apply").decide(
-            fuser, store, executor
-        )
+        if model:  # Each worker loads the model once, so that it is never sent with a task.
+            blocks = model.stream(store, executor, executor.submit(load_model, fuser))
+        else:
+            blocks = import_module(f"polyfuse.flows.{_DECIDERS[saved['kind']]}.apply").decide(
+                fuser, store, executor
+            )
         blocks = with_failures(_of_one_run(blocks, folder, summary), store.manifest.get("failures", []))
-        counts = _write(output, blocks, saved.get("n_kept", 0), overwrite)
+        counts = _write(output, blocks, model.n_kept if model else saved.get("n_kept", 0), overwrite)
     warnings = list(store.manifest.get("notes", []))
     if counts["incomplete"]:
         incomplete = counted(counts["incomplete"], "sample")

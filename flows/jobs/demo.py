@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from polyfuse.flows.jobs.evaluate import evaluate
-from polyfuse.flows.options import Output, Overwrite, Workers
+from polyfuse.flows.jobs.options import Output, Overwrite, Workers
 
 
 def demo(

@@ -4,14 +4,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from polyfuse.core.classifiers.contenders import RULE_NAMES
+from polyfuse.core.classifiers.evaluation import evaluate_classifiers
+from polyfuse.core.classifiers.source import Source
 from polyfuse.core.errors import InputError
 from polyfuse.core.matchers.rules import RULES as MATCHER_RULES
 from polyfuse.core.rules.rule import valid_rank_edges
 from polyfuse.core.splits import Resampling
-from polyfuse.flows.evaluation.candidates import RULE_NAMES
-from polyfuse.flows.evaluation.classifiers import evaluate_classifiers
-from polyfuse.flows.evaluation.sources import Source
-from polyfuse.flows.options import (
+from polyfuse.flows.jobs.extraction import acquisition
+from polyfuse.flows.jobs.options import (
     CommaSeparated,
     Data,
     Members,
@@ -22,7 +23,9 @@ from polyfuse.flows.options import (
     Subspace,
     Workers,
 )
-from polyfuse.flows.session import start
+from polyfuse.flows.jobs.session import start
+from polyfuse.flows.report.pages.classifier_page import classifier_report
+from polyfuse.storage.models import save_model
 from polyfuse.storage.reading import Reading
 
 _MEASURES = {"features": "accuracy", "outputs": "accuracy", "scores": "fmr", "trials": "fmr"}
@@ -121,7 +124,10 @@ def evaluate(
             source = Source.of(store, members=members, subspace=subspace, seed=seed, rank_edges=edges)
             resampling = Resampling(folds or replicates, bool(folds), stratify, seed)
             target = promised[1] if promised else None
-            outcome = evaluate_classifiers(
-                session, source, resampling, rules=rules, keep=keep, promise=target
+            findings, fuser, plots = evaluate_classifiers(
+                session.workspace, source, resampling, rules=rules, keep=keep, promise=target
             )
+            save_model(fuser, session.run.fuser)
+            acquired, failures = acquisition(store, findings["estimate"])
+            return session.publish(findings | acquired, classifier_report(findings, plots), failures)
         return session.publish(*outcome)

@@ -6,12 +6,14 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from polyfuse.core.alignment import column_names
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, counted, listing
 from polyfuse.core.identification.candidates import Candidates
 from polyfuse.core.identification.matcher import Options
 from polyfuse.core.identification.rules import DEFAULT, RULES, any_windowed
 from polyfuse.core.identification.strangers import DEPTH
+from polyfuse.core.interfaces.progress import stage
 from polyfuse.core.reduction import slices
 from polyfuse.flows.identification.apply import candidate_rows, decision_rows
 from polyfuse.flows.identification.copies import find_copies
@@ -21,13 +23,11 @@ from polyfuse.flows.identification.saved import SavedGallery
 from polyfuse.flows.identification.sources import Source, mates_of, require_features, roster_of
 from polyfuse.flows.identification.stages import Entry, enrol, search_all, set_gate
 from polyfuse.flows.identification.sweeps import study_windows
-from polyfuse.flows.images import acquisition
 from polyfuse.flows.jobs.apply import with_failures
-from polyfuse.flows.options import CommaSeparated, Location, Output, Overwrite, Scheduler, Workers
+from polyfuse.flows.jobs.extraction import acquisition
+from polyfuse.flows.jobs.options import CommaSeparated, Location, Output, Overwrite, Scheduler, Workers
+from polyfuse.flows.jobs.session import Session, start
 from polyfuse.flows.report.model import percent
-from polyfuse.flows.session import Session, start
-from polyfuse.flows.stages import stage
-from polyfuse.storage.alignment import column_names
 from polyfuse.storage.decisions import write_decisions
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store

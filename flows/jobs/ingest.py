@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from polyfuse.core.errors import InputError
+from polyfuse.core.interfaces.progress import stage
+from polyfuse.flows.jobs.inputs import TABLE_KINDS, read_files
 from polyfuse.flows.jobs.inspect import describe
-from polyfuse.flows.options import Locations, Output, Overwrite, Scheduler, Workers
-from polyfuse.flows.sources import TABLE_KINDS, read_files
-from polyfuse.flows.stages import stage
+from polyfuse.flows.jobs.options import Locations, Output, Overwrite, Scheduler, Workers
 from polyfuse.storage.arrays import MANIFEST
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.reading import Reading
@@ -45,7 +45,7 @@ def ingest(
         old = Store.open(root) if append else None  # Only now, when no other writer can supersede it.
         executor = None
         if kind == "images":
-            from polyfuse.flows.cluster import connect
+            from polyfuse.flows.cluster.connecting import connect
 
             executor = stack.enter_context(connect(scheduler, workers))
         reading = reading.after(old.habits if old else {})

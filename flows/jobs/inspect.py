@@ -7,9 +7,10 @@ from pydantic import Field
 
 from polyfuse.core.codes import MISSING, REJECTED
 from polyfuse.core.errors import InputError, listing
-from polyfuse.flows.options import Location
+from polyfuse.core.interfaces.progress import stage
+from polyfuse.flows.jobs.options import Location
 from polyfuse.flows.report.model import Report, Section, Table
-from polyfuse.flows.stages import observer, stage
+from polyfuse.flows.report.observer import observer
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import Store
 

@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from polyfuse.core.alignment import match_members
 from polyfuse.core.codes import MISSING, REJECTED, Array
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.interfaces.dataset import block_rows
 from polyfuse.core.matchers.fusion import ScoreFusion
+from polyfuse.core.matchers.panel import orient, read_scores
 from polyfuse.core.matchers.rules import RULES
 from polyfuse.core.reduction import slices
-from polyfuse.flows.matchers.panel import orient, read_scores
-from polyfuse.storage.alignment import match_members
-from polyfuse.storage.arrays import Arrays, block_rows
+from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.store import Store
 
 if TYPE_CHECKING:
-    from polyfuse.flows.executor import Executor
+    from polyfuse.flows.cluster.executor import Executor
 
 _ARRAYS = ("member", "polarity", "failure_code", "calibration")
 _ATTRIBUTES = ("strangers", "promised", "from_trials")

@@ -7,10 +7,10 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError
+from polyfuse.core.interfaces.progress import stage
 from polyfuse.core.matchers.det import Det
-from polyfuse.flows.matchers.panel import Panel, Subjects
-from polyfuse.flows.session import Session
-from polyfuse.flows.stages import stage
+from polyfuse.core.matchers.panel import Panel, Subjects
+from polyfuse.flows.jobs.session import Session
 from polyfuse.storage.store import Store, write_store
 
 _COMPARISONS, _SCORES = 2**17, 2**23

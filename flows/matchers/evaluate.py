@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.diversity.study import measure_diversity
 from polyfuse.core.errors import InputError
+from polyfuse.core.interfaces.progress import stage
+from polyfuse.core.interfaces.runner import Pending
+from polyfuse.core.matchers.comparisons import MOST_NON_MATED
 from polyfuse.core.matchers.fusion import ScoreFusion
+from polyfuse.core.matchers.panel import Panel, Subjects
+from polyfuse.core.matchers.performance import CURVE_RATES, Settings
 from polyfuse.core.matchers.rules import BEST_MEMBER, RULES, rule_named
 from polyfuse.core.reduction import slices
-from polyfuse.flows.executor import Pending
+from polyfuse.flows.jobs.session import Session
 from polyfuse.flows.matchers.apply import Fuser
 from polyfuse.flows.matchers.diversity import matcher_labels, subjects_of
-from polyfuse.flows.matchers.figures import CURVE_RATES, Settings
 from polyfuse.flows.matchers.findings import Evidence, describe_points, describe_promise, findings_of
-from polyfuse.flows.matchers.panel import Panel, Subjects
 from polyfuse.flows.matchers.report import report_of
-from polyfuse.flows.matchers.scoring import MOST_NON_MATED
 from polyfuse.flows.matchers.tasks import (
     Attempt,
     Plan,
@@ -29,10 +32,8 @@ from polyfuse.flows.matchers.tasks import (
     try_split,
     try_whole,
 )
-from polyfuse.flows.redundancy import measure_diversity
 from polyfuse.flows.report.model import Report, Section
-from polyfuse.flows.session import Session
-from polyfuse.flows.stages import stage
+from polyfuse.flows.report.pages.diversity_page import diversity_sections
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.store import Store
 
@@ -87,7 +88,8 @@ def evaluate_matchers(
 
     sections: list[Section] = []
     if len(members) > 1:
-        findings["diversity"], sections = measure_diversity(session, matcher_labels(session, store))
+        diversity = measure_diversity(session.workspace, matcher_labels(session, store))
+        findings["diversity"], sections = diversity.findings, diversity_sections(diversity)
     else:
         session.run.results.put("member", store.read("member"), ["member"])
     return findings, report_of(findings, evidence, sections)

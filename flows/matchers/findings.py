@@ -9,11 +9,11 @@ import numpy as np
 from polyfuse.core.codes import REJECTED, Array
 from polyfuse.core.matchers.det import OperatingPoint, scores_needed
 from polyfuse.core.matchers.intervals import open_limits
+from polyfuse.core.matchers.panel import Panel
+from polyfuse.core.matchers.performance import RATES, Figures, Settings
 from polyfuse.core.matchers.rules import BEST_MEMBER, RULES
 from polyfuse.core.matchers.verification import PROMISE_ERRORS, PROMISE_SUBJECTS
 from polyfuse.core.verdict.comparison import compare, gain_interval, rate_interval
-from polyfuse.flows.matchers.figures import RATES, Figures, Settings
-from polyfuse.flows.matchers.panel import Panel
 from polyfuse.flows.matchers.tasks import Attempt
 from polyfuse.storage.store import Store
 

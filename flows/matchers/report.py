@@ -4,10 +4,10 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import listing
+from polyfuse.core.matchers.comparisons import MOST_NON_MATED
+from polyfuse.core.matchers.performance import CURVE_RATES, Figures
 from polyfuse.core.matchers.rules import BEST_MEMBER, RULES
-from polyfuse.flows.matchers.figures import CURVE_RATES, Figures
 from polyfuse.flows.matchers.findings import Evidence
-from polyfuse.flows.matchers.scoring import MOST_NON_MATED
 from polyfuse.flows.report.model import (
     Axis,
     Block,

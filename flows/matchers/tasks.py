@@ -9,15 +9,15 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
+from polyfuse.core.matchers.comparisons import Scorer, score
 from polyfuse.core.matchers.det import OperatingPoint
 from polyfuse.core.matchers.fusion import ScoreFusion
 from polyfuse.core.matchers.intervals import subject_weights
+from polyfuse.core.matchers.panel import Panel, Subjects
+from polyfuse.core.matchers.performance import Figures, Settings, accuracy_of, figures_of
 from polyfuse.core.matchers.rules import RULES
 from polyfuse.core.matchers.single import select_members
-from polyfuse.flows.matchers.figures import Figures, Settings, accuracy_of, figures_of
-from polyfuse.flows.matchers.panel import Panel, Subjects
-from polyfuse.flows.matchers.scoring import Scorer, score
-from polyfuse.storage import checkpoints
+from polyfuse.storage.checkpoints import Checkpoints
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import Store
 
@@ -111,11 +111,11 @@ def resuming(
     folder: Folder, task: Callable[[list[Any]], dict[Any, Figures]], items: list[Any]
 ) -> dict[Any, Figures]:
     """Run a task on those rules or members that an interrupted run left no figures for."""
-    found = {item: checkpoints.load(folder, str(item), (Figures, OperatingPoint)) for item in items}
+    found = {item: Checkpoints(folder).load(str(item)) for item in items}
     if left := [item for item in items if found[item] is None]:
         found |= task(left)
     for item in left:
-        checkpoints.save(folder, str(item), found[item])
+        Checkpoints(folder).save(str(item), found[item])
     return found
 
 

@@ -9,9 +9,10 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from polyfuse.core.interfaces.progress import Result
 from polyfuse.flows.report.model import Report, Table
+from polyfuse.flows.report.observer import Observer
 from polyfuse.flows.report.text import printable
-from polyfuse.flows.stages import Observer, Result
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

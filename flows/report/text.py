@@ -22,3 +22,12 @@ def shortened(text: str, most: int) -> str:
     'resn…d-7'
     """
     return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
+
+
+def with_flags(message: str) -> str:
+    """The core names an option as `keep`, which suits Python and a form. A terminal shows the flag.
+
+    >>> with_flags("Pass `reject_label`.")
+    'Pass --reject-label.'
+    """
+    return re.sub(r"(?<![^ (])`([a-z_]+)`", lambda option: "--" + option[1].replace("_", "-"), message)

@@ -13,8 +13,8 @@ import httpx
 from prefect.settings import get_current_settings, temporary_settings
 
 from polyfuse.core.errors import InputError, RunError
-from polyfuse.flows.failures import without_credentials
-from polyfuse.flows.stages import stage
+from polyfuse.core.interfaces.progress import stage
+from polyfuse.flows.cluster.failures import without_credentials
 from polyfuse.flows.tracking.server import running
 
 _RECORD_SECONDS = 10

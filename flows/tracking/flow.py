@@ -10,9 +10,9 @@ from prefect import Flow
 from prefect.context import FlowRunContext
 
 from polyfuse.core.errors import RunError
-from polyfuse.flows.failures import RESUME, explained
-from polyfuse.flows.parameters import job_named, model_of, recordable, validated
-from polyfuse.flows.stages import observed_by, observer
+from polyfuse.flows.cluster.failures import RESUME, explained
+from polyfuse.flows.jobs.parameters import job_named, model_of, recordable, validated
+from polyfuse.flows.report.observer import observed_by, observer
 from polyfuse.flows.tracking.connection import await_record, connected
 from polyfuse.flows.tracking.observer import PrefectObserver
 from polyfuse.flows.tracking.placement import place

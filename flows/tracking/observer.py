@@ -12,10 +12,11 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
-from polyfuse.flows.failures import explained
+from polyfuse.core.interfaces.progress import Result
+from polyfuse.flows.cluster.failures import explained
 from polyfuse.flows.report.model import Report
+from polyfuse.flows.report.observer import Observer
 from polyfuse.flows.report.text import printable
-from polyfuse.flows.stages import Observer, Result
 from polyfuse.flows.tracking.artifacts import publish
 
 _UPDATE_SECONDS = 1.0

@@ -30,7 +30,7 @@ class Rule:
         if self.needs_gallery and not has_gallery:
             return "it ranks a whole gallery, and these scores are separate trials"
         if self.most_members and n_members > self.most_members:
-            return f"it takes at most {self.most_members} matchers (see --keep)"
+            return f"it takes at most {self.most_members} matchers (see `keep`)"
         return None
 
 

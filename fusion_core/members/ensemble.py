@@ -34,9 +34,9 @@ class Ensemble:
     ) -> "Ensemble":
         """Share the members equally among the views."""
         if n_members < len(views):
-            raise InputError(f"There are {len(views)} views, so --members must be at least {len(views)}.")
+            raise InputError(f"There are {len(views)} views, so `members` must be at least {len(views)}.")
         if subspace and subspace > (widest := max(view.width for view in views)):
-            raise InputError(f"--subspace is {subspace}, but no view has more than {widest} features.")
+            raise InputError(f"`subspace` is {subspace}, but no view has more than {widest} features.")
         shares = [len(part) for part in np.array_split(np.arange(n_members), len(views))]
         return cls(
             tuple(

@@ -6,7 +6,8 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
-from polyfuse.storage.formats.labels import match_labels, names_of, sorted_names
+from polyfuse.core.names import match_labels, names_of
+from polyfuse.storage.formats.labels import sorted_names
 from polyfuse.storage.formats.tables import Table
 from polyfuse.storage.formats.text import is_number, number
 from polyfuse.storage.reading import Reading

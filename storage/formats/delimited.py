@@ -21,18 +21,11 @@ import pyarrow as pa
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
+from polyfuse.core.names import ABSENT_WORDS
 from polyfuse.storage import limits
 from polyfuse.storage.formats import dialect
 from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, refusing
-from polyfuse.storage.formats.text import (
-    ABSENT_WORDS,
-    Column,
-    as_text,
-    column_of,
-    is_blank,
-    is_number,
-    values_of,
-)
+from polyfuse.storage.formats.text import Column, as_text, column_of, is_blank, is_number, values_of
 from polyfuse.storage.reading import Reading
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}

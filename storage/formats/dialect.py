@@ -13,7 +13,8 @@ from itertools import chain
 import duckdb
 
 from polyfuse.core.errors import InputError
-from polyfuse.storage.formats.text import ABSENT_WORDS, THOUSANDS, is_number
+from polyfuse.core.names import ABSENT_WORDS, THOUSANDS
+from polyfuse.storage.formats.text import is_number
 
 FIXED_OPTIONS = """header=false, quote='"', escape='"', comment='', hive_partitioning=false"""
 _MOST_THREADS = 4  # Each holds buffers of its own, and more would outrun the writer.

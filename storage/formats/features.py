@@ -6,10 +6,10 @@ from dataclasses import asdict
 import numpy as np
 
 from polyfuse.core.errors import InputError
+from polyfuse.core.interfaces.dataset import block_rows
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.arrays import block_rows
 from polyfuse.storage.formats.roles import Roles, assign_roles, check_options, set_aside_counter
 from polyfuse.storage.formats.samples import Samples
 from polyfuse.storage.formats.tables import Block, Source, Table, list_files, named_tables, without_truth

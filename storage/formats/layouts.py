@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from polyfuse.core.errors import InputError
+from polyfuse.core.names import match_labels, spelling
 from polyfuse.storage.formats.binary import are_members
-from polyfuse.storage.formats.labels import match_labels, spelling
 from polyfuse.storage.formats.roles import Roles, has_fractions, set_aside_counter
 from polyfuse.storage.formats.tables import Table
 from polyfuse.storage.formats.text import number

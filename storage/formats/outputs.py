@@ -8,20 +8,13 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.interfaces.dataset import block_rows
+from polyfuse.core.names import UNKNOWN, match_labels, match_names, names_of, recode, spelling
+from polyfuse.core.outputs import partly_scored
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.arrays import block_rows
 from polyfuse.storage.formats.binary import both_classes, name_classes
-from polyfuse.storage.formats.labels import (
-    UNKNOWN,
-    Vocabulary,
-    match_labels,
-    match_names,
-    names_of,
-    recode,
-    sorted_names,
-    spelling,
-)
+from polyfuse.storage.formats.labels import Vocabulary, sorted_names
 from polyfuse.storage.formats.layouts import Layout, lay_out
 from polyfuse.storage.formats.roles import assign_roles, counts_up
 from polyfuse.storage.formats.samples import Extra, Samples
@@ -85,12 +78,6 @@ def best_classes(scores: Array) -> Array:
         undecided = np.where(n_given == 0, MISSING, REJECTED)
         best[doubtful] = np.where((n_top < n_given) | (n_given == 1), is_top.argmax(1), undecided)
     return best  # type: ignore[no-any-return]
-
-
-def partly_scored(scores: Array) -> Array:
-    """Return [sample, member]: where scores[sample, member, class] has some classes but not all."""
-    gaps = np.isnan(scores)
-    return np.asarray(gaps.any(2) & ~gaps.all(2)) if gaps.any() else np.zeros(scores.shape[:2], bool)
 
 
 class _Outputs:

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.names import ABSENT_WORDS, recode
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.formats.labels import Vocabulary, near_twins, recode, sorted_names
+from polyfuse.storage.formats.labels import Vocabulary, near_twins, sorted_names
 from polyfuse.storage.formats.roles import Roles, assign_roles, check_options
 from polyfuse.storage.formats.tables import Block, Table, open_table
 from polyfuse.storage.formats.text import (
-    ABSENT_WORDS,
     Column,
     are_integers,
     column_of,

@@ -8,7 +8,7 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
-from polyfuse.storage.formats.labels import UNKNOWN, match_names
+from polyfuse.core.names import UNKNOWN, match_names
 from polyfuse.storage.formats.score_sheets import Sheet
 from polyfuse.storage.formats.tables import stem
 from polyfuse.storage.reading import Reading

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from polyfuse.core.errors import InputError, listing
-from polyfuse.storage.formats.labels import spelling
+from polyfuse.core.names import ABSENT_WORDS, spelling
 from polyfuse.storage.formats.roles import ROW_NUMBERS
 from polyfuse.storage.formats.tables import Source, Table, named_tables, open_table
-from polyfuse.storage.formats.text import ABSENT_WORDS, is_number
+from polyfuse.storage.formats.text import is_number
 from polyfuse.storage.reading import Reading
 
 _MATED = ("true", "mated", "genuine", "gen", "target", "client", "positive", "positives", "pos", "gms")

@@ -9,8 +9,9 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.names import recode
 from polyfuse.storage import limits
-from polyfuse.storage.formats.labels import Vocabulary, recode
+from polyfuse.storage.formats.labels import Vocabulary
 from polyfuse.storage.formats.score_layouts import IS_MATED, Layout, word
 from polyfuse.storage.reading import Reading
 

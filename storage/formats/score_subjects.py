@@ -6,7 +6,8 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError, listing
-from polyfuse.storage.formats.labels import UNKNOWN, Vocabulary, match_names
+from polyfuse.core.names import UNKNOWN, match_names
+from polyfuse.storage.formats.labels import Vocabulary
 from polyfuse.storage.formats.score_layouts import Layout
 from polyfuse.storage.formats.score_sheets import Names, Sheet, read_columns
 

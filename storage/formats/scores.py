@@ -21,9 +21,9 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, REJECTED, Array
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.interfaces.dataset import chunk_shape
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.arrays import chunk_shape
 from polyfuse.storage.formats.labels import typed_names
 from polyfuse.storage.formats.score_checks import check_polarity, clean, polarities
 from polyfuse.storage.formats.score_layouts import Layout, lay_out, lay_out_truth

@@ -1,7 +1,6 @@
 """Cells as text, and the way from Arrow to NumPy and back. Arrow's own way imports pandas, which is slow."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,21 +12,13 @@ from polyfuse.core.codes import Array
 
 Column = Any  # A pyarrow array.
 
-_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!")
-ABSENT_WORDS = {"", "na", "n/a", "<na>", "nan", "null", "none", "?", *_SPREADSHEET_ERRORS}  # In lower case.
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(inf|infinity|nan)", re.I | re.A)
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # As an integer prints.
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # Its comma may mean either of two things.
 
 
 def is_number(cell: str) -> bool:
     """Tell whether a cell is a number, with either decimal mark."""
     return bool(_NUMBER.fullmatch(cell))
-
-
-def composed(text: str) -> str:
-    """Systems differ on whether an accent is a character of its own."""
-    return unicodedata.normalize("NFC", text)
 
 
 def number(cell: str) -> float:

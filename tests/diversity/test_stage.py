@@ -9,18 +9,18 @@ from twins import diversity as twin
 
 from polyfuse.core import InputError, conditional_mutual_information, redundancy
 from polyfuse.core.codes import MISSING, REJECTED, code_dtype
-from polyfuse.core.diversity import agreement
+from polyfuse.core.diversity import agreement, pairs
 from polyfuse.core.diversity.entropy import fixed_point_scale
 from polyfuse.core.diversity.groups import cluster
 from polyfuse.core.diversity.measures import agreement_from, information_from, redundancy_from
 from polyfuse.core.diversity.survey import constant_members, duplicate_members
-from polyfuse.flows import pairs
-from polyfuse.flows.executor import Tasks
+from polyfuse.core.interfaces.runner import Runner
+from polyfuse.storage.checkpoints import Checkpoints
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import write_store
 
 
-class OneByOne(Tasks):
+class OneByOne(Runner):
     """Runs a plan in this thread, and notes the most memory that any task took."""
 
     def __init__(self, task_bytes, threads=1):
@@ -69,7 +69,7 @@ def test_every_plan_gives_the_bits_of_the_plain_functions(
     labels, truth = skewed(9000, n_members, n_classes)
     executor = OneByOne(task_bytes, threads)
     store = stored(tmp_path / "store", labels, truth, n_classes)
-    counts, _ = pairs.count_all_pairs(store, Folder.at(tmp_path / "scratch"), executor)
+    counts, _ = pairs.count_all_pairs(store, Checkpoints(Folder.at(tmp_path / "scratch")), executor)
     assert route in executor.functions
     plain = [np.where(codes == MISSING, np.nan, codes) for codes in (labels, truth)]
     assert_array_equal(
@@ -83,12 +83,14 @@ def test_every_plan_gives_the_bits_of_the_plain_functions(
 def test_no_task_takes_more_memory_than_it_may(tmp_path, n_classes):
     labels, truth = skewed(500_000, 40, n_classes)
     pairs.count_all_pairs(
-        stored(tmp_path / "warm", labels[:9], truth[:9], n_classes), Folder.at(tmp_path), OneByOne(10**9)
+        stored(tmp_path / "warm", labels[:9], truth[:9], n_classes),
+        Checkpoints(Folder.at(tmp_path)),
+        OneByOne(10**9),
     )
     store, executor = stored(tmp_path / "store", labels, truth, n_classes), OneByOne(50_000_000)
     tracemalloc.start()
     try:
-        pairs.count_all_pairs(store, Folder.at(tmp_path / "scratch"), executor)
+        pairs.count_all_pairs(store, Checkpoints(Folder.at(tmp_path / "scratch")), executor)
     finally:
         tracemalloc.stop()
     assert 5_000_000 < executor.peak < executor.task_bytes
@@ -100,14 +102,17 @@ def test_a_class_that_cannot_fit_is_refused_with_figures(tmp_path):
     with pytest.raises(
         InputError, match=r"needs 0\.\d MB for one pair of members, and a task may use 0\.4 MB"
     ):
-        pairs.count_all_pairs(store, Folder.at(tmp_path / "scratch"), OneByOne(400_000))
+        pairs.count_all_pairs(store, Checkpoints(Folder.at(tmp_path / "scratch")), OneByOne(400_000))
 
 
 def test_an_interrupted_run_counts_only_what_was_unfinished(tmp_path, monkeypatch):
     labels, truth = skewed(9000, 6, 9)
-    store, scratch = stored(tmp_path / "store", labels, truth, 9), Folder.at(tmp_path / "scratch")
+    store, scratch = (
+        stored(tmp_path / "store", labels, truth, 9),
+        Checkpoints(Folder.at(tmp_path / "scratch")),
+    )
     whole, _ = pairs.count_all_pairs(store, scratch, OneByOne(200_000))
-    max(scratch.local.glob("*/[0-9]*.npz")).unlink()
+    max(scratch.folder.local.glob("*/[0-9]*.npz")).unlink()
     reads, read = [], pairs._Source.read
     monkeypatch.setattr(pairs._Source, "read", lambda *arguments: reads.append(1) or read(*arguments))
     resumed, _ = pairs.count_all_pairs(store, scratch, OneByOne(200_000))
@@ -122,7 +127,7 @@ def test_duplicates_and_constants_must_hold_in_every_block(tmp_path):
     labels[:, 3:7] = [1, 1, REJECTED, MISSING]
     labels[::2, 3], labels[-1, 4] = MISSING, 2
     _, surveys = pairs.count_all_pairs(
-        stored(tmp_path / "store", labels, truth, 3), Folder.at(tmp_path), OneByOne(200_000)
+        stored(tmp_path / "store", labels, truth, 3), Checkpoints(Folder.at(tmp_path)), OneByOne(200_000)
     )
     assert len(surveys["fingerprint"]) > 1
     assert duplicate_members(surveys) == [[0, 1]]
@@ -204,7 +209,7 @@ def test_too_little_data_gets_a_plain_answer(tmp_path, polyfuse, text, status, m
 
 
 def test_too_many_members_for_this_machine_are_refused(tmp_path, polyfuse, monkeypatch):
-    monkeypatch.setattr("polyfuse.flows.redundancy.MEMORY_LIMIT", 10**9)
+    monkeypatch.setattr("polyfuse.flows.cluster.executor.MEMORY_LIMIT", 10**9)
     (tmp_path / "features.csv").write_text("a,b,label\n1,2,x\n3,4,y\n")
     run = polyfuse(
         "diversity", tmp_path / "features.csv", "--members", 5000, "-o", tmp_path / "run", status=2

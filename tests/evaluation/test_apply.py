@@ -5,9 +5,9 @@ import zarr
 from simulated import clusters, noisy_labels, noisy_probabilities, write_members, write_table
 
 from polyfuse.core import RuleFusion
+from polyfuse.core.classifiers import source as sources
 from polyfuse.core.rules import RULES
-from polyfuse.flows.evaluation import sources
-from polyfuse.flows.evaluation.fuser import Fuser
+from polyfuse.flows.jobs import apply as job
 
 OUTPUTS = ("--kind", "outputs")
 
@@ -224,7 +224,9 @@ def test_parquet_and_zarr_hold_the_same_decisions(evaluate, apply, polyfuse, fea
 
 def test_a_damaged_fuser_is_refused(evaluate, apply, votes_file, tmp_path):
     evaluate(votes_file, *OUTPUTS, "--rules", "smoothed-bins")
-    next(path for path in (tmp_path / "run/fuser.zarr/rule_tiles/c").rglob("*") if path.is_file()).unlink()
+    next(
+        path for path in (tmp_path / "run/fuser.zarr/model.state.tiles/c").rglob("*") if path.is_file()
+    ).unlink()
     assert "damaged" in apply(votes_file, status=2)
 
 
@@ -232,12 +234,12 @@ def test_a_run_replaced_while_it_is_applied_gives_no_decisions(
     evaluate, apply, votes_file, tmp_path, monkeypatch
 ):
     evaluate(votes_file, *OUTPUTS, "--rules", "vote")
-    load = Fuser.load
+    load = job.load_model
 
     def replaced(arrays):
         (tmp_path / "run/summary.json").write_text('{"job": "evaluate"}')
         return load(arrays)
 
-    monkeypatch.setattr(Fuser, "load", replaced)
+    monkeypatch.setattr(job, "load_model", replaced)
     assert "was replaced" in apply(votes_file, status=1)
     assert not (tmp_path / "decisions.csv").exists()

@@ -7,11 +7,12 @@ from simulated import clusters, noisy_labels, noisy_probabilities, write_members
 from sklearn.datasets import load_digits
 from twins.fusion import held_out_accuracy, majority
 
+from polyfuse.core.classifiers import passes as stages
+from polyfuse.core.classifiers import source as sources
+from polyfuse.core.classifiers import task_plan as plan
 from polyfuse.core.rules import RULES
-from polyfuse.flows import cluster
-from polyfuse.flows.evaluation import plan, sources, stages
-from polyfuse.flows.executor import Executor
-from polyfuse.storage import arrays
+from polyfuse.flows.cluster import connecting as cluster
+from polyfuse.flows.cluster.executor import Executor
 
 OUTPUTS = ("--kind", "outputs")
 PAPER = ("--rules", "vote,bins,smoothed-bins")
@@ -53,15 +54,15 @@ def test_chunks_plans_and_workers_change_no_decision(evaluate, tmp_path, rng, mo
         patch.setattr(plan, "_FEWEST_PARTS", 1000)
         whole = evaluate(*arguments, "--workers", 1, run="whole").summary
 
-    sized, plans = plan.Plan.of, []
+    sized, plans = plan.TaskPlan.of, []
 
     def cramped(source, candidates, n_splits, executor):
         small = Executor(None, scheduler="", threads=executor.threads, task_bytes=400_000)
         plans.append(sized(source, candidates, n_splits, small))
         return plans[-1]
 
-    monkeypatch.setattr(plan.Plan, "of", cramped)
-    monkeypatch.setattr(arrays, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(plan.TaskPlan, "of", cramped)
+    monkeypatch.setattr("polyfuse.core.interfaces.dataset.CHUNK_BYTES", 3000)
     spread = evaluate(*arguments, "--workers", 3, run="spread").summary
     assert len(plans[0].parts) > 4
     assert plans[0].write_answers == (kind == "features")
@@ -75,7 +76,7 @@ def test_chunks_plans_and_workers_change_no_decision(evaluate, tmp_path, rng, mo
 def test_an_interrupted_run_resumes_from_its_finished_batches(evaluate, votes_file, monkeypatch):
     arguments = votes_file, *OUTPUTS, *PAPER, "--replicates", 12, "--workers", 1
     expected = evaluate(*arguments, run="straight").summary
-    submit, started = plan.Plan.submit, []
+    submit, started = plan.TaskPlan.submit, []
 
     def interrupted(self, executor, batch):
         started.append(batch.splits[0])
@@ -83,7 +84,7 @@ def test_an_interrupted_run_resumes_from_its_finished_batches(evaluate, votes_fi
             raise KeyboardInterrupt
         return submit(self, executor, batch)
 
-    monkeypatch.setattr(plan.Plan, "submit", interrupted)
+    monkeypatch.setattr(plan.TaskPlan, "submit", interrupted)
     assert evaluate(*arguments, status=130).summary is None
     assert evaluate(*arguments).summary["rules"] == expected["rules"]
     assert 9 in started[4:]

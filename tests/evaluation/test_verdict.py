@@ -10,7 +10,7 @@ from sklearn.isotonic import IsotonicRegression
 from polyfuse.core.verdict.checks import suspect_members
 from polyfuse.core.verdict.comparison import compare, point_632_plus, rate_interval
 from polyfuse.core.verdict.confidence import N_LEVELS, calibrate, count_levels, promise_accuracy
-from polyfuse.flows.evaluation import wording
+from polyfuse.flows.report.pages import classifier_wording as wording
 
 OUTPUTS = ("--kind", "outputs")
 

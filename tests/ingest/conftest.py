@@ -50,4 +50,4 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr("polyfuse.storage.formats.samples._LOOKUP_BYTES", 300)
     monkeypatch.setattr("polyfuse.storage.spill.MEMORY_BYTES", 200)
     monkeypatch.setattr("polyfuse.storage.spill._PAGE_BYTES", 64)
-    monkeypatch.setattr("polyfuse.storage.arrays.CHUNK_BYTES", 128)
+    monkeypatch.setattr("polyfuse.core.interfaces.dataset.CHUNK_BYTES", 128)

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polyfuse.storage.formats.labels import Vocabulary, names_of, sorted_names
+from polyfuse.core.names import names_of
+from polyfuse.storage.formats.labels import Vocabulary, sorted_names
 
 NAMES = [f"user-{number}" for number in range(150)]
 

@@ -7,8 +7,10 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 from twins import matchers as twin
 
+from polyfuse.core.matchers import comparisons as scoring
+from polyfuse.core.matchers import panel
 from polyfuse.flows.matchers import evaluate as stages
-from polyfuse.flows.matchers import panel, scoring, tasks
+from polyfuse.flows.matchers import tasks
 from polyfuse.storage import arrays
 
 QUICK = "--replicates", 2
@@ -103,7 +105,7 @@ def test_names_order_units_polarity_and_chunks_change_no_figure(evaluate, matric
         name: table.rename(names).rename(columns=names).sort_index().sort_index(axis=1)
         for name, table in files.items()
     }
-    monkeypatch.setattr(arrays, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr("polyfuse.core.interfaces.dataset.CHUNK_BYTES", 4096)
     monkeypatch.setattr(panel, "_HELD_SCORES", 0)
     other = evaluate(
         {"x": renamed["x"] * 1e-7, "y": -renamed["y"]}, "--distance", "y", "--workers", 1, *QUICK

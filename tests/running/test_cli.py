@@ -9,9 +9,9 @@ import pytest
 from pydantic import Field
 
 import polyfuse.flows
-from polyfuse.flows import parameters
 from polyfuse.flows.cli import COMMANDS, main
-from polyfuse.flows.options import CommaSeparated, Data, Output, Overwrite, Scheduler, Seed
+from polyfuse.flows.jobs import parameters
+from polyfuse.flows.jobs.options import CommaSeparated, Data, Output, Overwrite, Scheduler, Seed
 from polyfuse.storage.reading import Reading
 
 HEAVY = {"dask", "distributed", "duckdb", "numba", "numpy", "obstore", "pandas", "prefect", "pyarrow"}

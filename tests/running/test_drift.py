@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from polyfuse.flows.drift import with_drift
+from polyfuse.flows.jobs.drift import with_drift
 from polyfuse.flows.report.model import Report
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.run import write_run

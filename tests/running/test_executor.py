@@ -6,9 +6,9 @@ from running.processes import until
 
 from polyfuse.core.errors import InputError, RunError
 from polyfuse.core.reduction import fold, slices
-from polyfuse.flows.cluster import connect
-from polyfuse.flows.stages import Observer, observed_by
-from polyfuse.flows.workers import run_task, software
+from polyfuse.flows.cluster.connecting import connect
+from polyfuse.flows.cluster.workers import run_task, software
+from polyfuse.flows.report.observer import Observer, observed_by
 
 
 @pytest.fixture(scope="module")

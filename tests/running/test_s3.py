@@ -12,7 +12,7 @@ import pytest
 from running.processes import Process, assert_same_run, free_port, tls_cluster, write_features
 
 from polyfuse.core.errors import InputError, RunError
-from polyfuse.flows.failures import explained
+from polyfuse.flows.cluster.failures import explained
 from polyfuse.storage import claim
 from polyfuse.storage.folder import Folder, _bucket
 from polyfuse.storage.run import read_summary, write_run

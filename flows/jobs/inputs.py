@@ -1,0 +1,48 @@
+"""Turns what a user names as data into a store."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from polyfuse.core.errors import InputError
+from polyfuse.core.interfaces.progress import stage
+from polyfuse.storage.folder import Folder
+from polyfuse.storage.reading import Reading
+from polyfuse.storage.store import Store, StoreWriter, is_store, write_store
+
+if TYPE_CHECKING:
+    from polyfuse.flows.cluster.executor import Executor
+
+# Each has `ingest_<kind>(paths, reading, writer)` in `storage.formats.<kind>`. Other kinds are images.
+TABLE_KINDS = ("features", "outputs", "scores")
+
+
+def open_data(data: list[str], reading: Reading, scratch: Folder, executor: "Executor") -> Store:
+    """Open a store, or ingest plain files into `scratch`."""
+    if len(data) == 1 and (data[0].startswith("s3://") or is_store(data[0])):
+        return Store.open(data[0])
+    with write_store(scratch, overwrite=True) as writer:
+        return read_files(data, reading, writer, executor)
+
+
+def read_files(
+    paths: list[str], reading: Reading, writer: StoreWriter, executor: "Executor | None", **for_images: Any
+) -> Store:
+    """Ingest plain files by `reading.kind`. Only images need an executor."""
+    for path in paths:
+        if "://" not in path and is_store(path):
+            raise InputError(f"{path} is a store. Give one store alone, or only plain files.")
+    kind = reading.kind or "features"
+    if kind in TABLE_KINDS:
+        return _read_tables(kind, paths, reading, writer)
+    from polyfuse.flows.jobs.extraction import ingest_images
+
+    if len(paths) > 1 or executor is None:
+        raise InputError("Images come from one folder, which holds a folder for each identity.")
+    return ingest_images(paths[0], kind, writer, executor, **for_images)
+
+
+@stage("Reading the files")
+def _read_tables(kind: str, paths: list[str], reading: Reading, writer: StoreWriter) -> Store:
+    ingest = getattr(import_module(f"polyfuse.storage.formats.{kind}"), f"ingest_{kind}")
+    store: Store = ingest(paths, reading, writer)
+    return store

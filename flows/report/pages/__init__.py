@@ -1,0 +1,1 @@
+"""What each job's report says: from findings to sentences, tables and charts."""

@@ -1,0 +1,1 @@
+"""Evaluates classifiers, and the fuser that comes of it."""

@@ -1,0 +1,90 @@
+"""The things that an evaluation compares: a rule on some of the members."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polyfuse.core.classifiers.source import Source
+from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError, listing
+from polyfuse.core.rules import RULES, satisfies
+from polyfuse.core.rules.bins import Bins
+from polyfuse.core.rules.ranks import RankRule
+from polyfuse.core.rules.rule import Need, Rule
+from polyfuse.core.verdict.recommendation import BASELINE
+
+# The paper's last step. It is a vote over the replicates' `bins` decisions, so it has no fuser of its own.
+REPLICATE_VOTE = "replicate-vote"
+RULE_NAMES = (*RULES, REPLICATE_VOTE)
+_MOST_RANKED = 5000  # Partial classifiers x classes.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    view: int | None = None  # Only this view's members.
+    keep: int | None = None  # Only so many members, chosen inside each split.
+    without: int | None = None  # The member chosen in this place goes missing after fitting.
+    partition: tuple[int, int] = (0, 1)
+
+    @property
+    def fitted_as(self) -> "Candidate":
+        return replace(self, without=None)
+
+    def members(self, source: Source, order: Array | None) -> Array | None:
+        """Return the members that it uses, or None for all."""
+        if self.keep and order is not None:
+            return np.sort(order[: self.keep])
+        if self.view is not None:
+            return np.flatnonzero(source.ensemble.owners == self.view)
+        return None
+
+    def rule(self, source: Source) -> Rule:
+        members = self.members(source, np.arange(source.setting.n_members))
+        n_members = source.setting.n_members if members is None else len(members)
+        return RULES[self.name](replace(source.setting, n_members=n_members, partition=self.partition))
+
+    def title(self, source: Source) -> str:
+        return self.name if self.view is None else f"{self.name} on {source.data.views[self.view].name}"
+
+
+def greatest_need(candidates: Sequence[Candidate]) -> Need:
+    need: Need = "labels"
+    for candidate in candidates:
+        need = need if satisfies(need, RULES[candidate.name].needs) else RULES[candidate.name].needs
+    return need
+
+
+def choose_candidates(
+    source: Source, named: Sequence[str], keep: int | None
+) -> tuple[list[Candidate], dict[str, str]]:
+    """Return the candidates, the baseline first, and why each other rule was left out."""
+    if unknown := [name for name in named if name not in RULE_NAMES]:
+        raise InputError(
+            f"{listing(unknown)} is no rule for classifiers. Choose from "
+            f"{listing(RULE_NAMES, len(RULE_NAMES))}."
+        )
+    if keep and keep > source.setting.n_members:
+        raise InputError(f"`keep` is {keep}, but there are only {source.setting.n_members} members.")
+    wanted = {Bins.name if name == REPLICATE_VOTE else name for name in named or RULES} | {BASELINE}
+    candidates = [
+        Candidate(name, keep=None if name == BASELINE else keep) for name in RULES if name in wanted
+    ]
+    obstacles = {c.name: why for c in candidates if (why := _obstacle(c.rule(source), source.offers))}
+    for name, why in obstacles.items():
+        if named:
+            raise InputError(f"The rule '{name}' does not apply: {why}.")
+    if source.ensemble and not named and source.setting.n_members * source.setting.n_classes > _MOST_RANKED:
+        slow = [candidate.name for candidate in candidates if issubclass(RULES[candidate.name], RankRule)]
+        obstacles |= dict.fromkeys(slow, "ranking so many classes is slow, unless `rules` asks for it")
+    candidates = [candidate for candidate in candidates if candidate.name not in obstacles]
+    views = range(len(source.data.views)) if len(source.data.views) > 1 else ()
+    alone = [Candidate(candidate.name, view) for view in views for candidate in candidates]
+    return candidates + [c for c in alone if not c.rule(source).obstacle()], obstacles
+
+
+def _obstacle(rule: Rule, offered: Need) -> str | None:
+    if not satisfies(offered, rule.needs):
+        return f"it needs {rule.needs}, and the members give {offered}"
+    return rule.obstacle()

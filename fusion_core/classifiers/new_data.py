@@ -1,0 +1,125 @@
+"""Lines new data up with the members, classes and columns that a fuser of classifiers knows."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from polyfuse.core.alignment import ViewMatch, match_members, match_views
+from polyfuse.core.classifiers.source import Source
+from polyfuse.core.codes import MISSING, Array, code_dtype
+from polyfuse.core.errors import InputError, listing
+from polyfuse.core.interfaces.dataset import Dataset
+from polyfuse.core.interfaces.model import Reader
+from polyfuse.core.names import UNKNOWN, match_labels, recode
+from polyfuse.core.outputs import Outputs, partly_scored
+from polyfuse.core.rules import satisfies
+from polyfuse.core.rules.rule import Need
+from polyfuse.core.verdict.recommendation import BASELINE
+
+if TYPE_CHECKING:
+    from polyfuse.core.classifiers.fuser import ClassifierFuser
+
+
+def reader_of(fuser: "ClassifierFuser", data: Dataset) -> Reader:
+    kind = "features" if fuser.ensemble else "outputs"
+    if data.kind != kind:
+        raise InputError(f"The fuser takes {kind}, and the data holds {data.kind}.")
+    reader = (_Features if fuser.ensemble else _Outputs).of(
+        fuser, Source(data, fuser.setting, fuser.ensemble)
+    )
+    absent = fuser.kept[~reader.present[fuser.kept]]
+    if len(absent) == len(fuser.kept) > 0:
+        raise InputError(f"The data has none of the kept members: {listing(fuser.members[fuser.kept])}.")
+    if len(absent) and fuser.least_level is not None:
+        raise InputError(
+            "The promise holds only with every kept member, and the data lacks "
+            f"{listing(fuser.members[absent])}. Evaluate again without that member, or without `promise`."
+        )
+    return reader
+
+
+@dataclass(frozen=True)
+class _LinedUp:
+    source: Source
+    present: Array  # By known member.
+
+    @property
+    def blocks(self) -> list[slice]:
+        return self.source.blocks
+
+
+@dataclass(frozen=True)
+class _Features(_LinedUp):
+    views: list[ViewMatch | None]
+
+    @classmethod
+    def of(cls, fuser: "ClassifierFuser", source: Source) -> "_Features":
+        views = match_views([family.view for family in fuser.ensemble.families], fuser.columns, source.data)
+        present = np.zeros(len(fuser.members), bool)
+        present[fuser.used] = np.array([view is not None for view in views])[fuser.ensemble.owners]
+        return cls(source, present, views)
+
+    def read(self, fuser: "ClassifierFuser", rows: slice) -> list[Array | None]:
+        return [view.read(self.source.data, rows) if view else None for view in self.views]
+
+
+@dataclass(frozen=True)
+class _Outputs(_LinedUp):
+    columns: Array  # The data's members that the rule takes,
+    places: Array  # and where it takes each.
+    names: Array  # The data's labels,
+    codes: Array  # and the fuser's code for each.
+
+    @classmethod
+    def of(cls, fuser: "ClassifierFuser", source: Source) -> "_Outputs":
+        data = source.data
+        own = fuser.rule.name == BASELINE and fuser.rule.setting.probabilities
+        needs: Need = "probabilities" if own else fuser.rule.needs
+        if not satisfies(source.offers, needs):
+            raise InputError(
+                f"The fuser's rule, '{fuser.rule.name}', needs {needs}, and the data gives {source.offers}."
+            )
+        members = match_members(fuser.members, data)
+        columns = np.flatnonzero(np.isin(members, fuser.used))
+        known = [*fuser.classes.tolist(), *fuser.other_labels.tolist()]
+        names = [data.read(name).tolist() for name in ("class", "other_label")]
+        codes = np.concatenate([match_labels(own, known) for own in names]).astype(code_dtype(len(known)))
+        lacking = np.setdiff1d(np.arange(len(fuser.classes)), codes[: len(names[0])])
+        if fuser.whole_scores and "scores" in data and len(lacking):
+            raise InputError(f"The data has no scores for the class {listing(fuser.classes[lacking])}.")
+        present = np.isin(np.arange(len(fuser.members)), members)
+        places = np.searchsorted(fuser.used, members[columns])
+        return cls(source, present, columns, places, np.array([*names[0], *names[1]], object), codes)
+
+    def read(self, fuser: "ClassifierFuser", rows: slice) -> Outputs:
+        data, setting = self.source.data, fuser.rule.setting
+        given = data.read("labels", rows)[:, self.columns]
+        labels = np.full((len(given), setting.n_members), MISSING, self.codes.dtype)
+        labels[:, self.places] = recode(given, self.codes)
+        if labels.min() == UNKNOWN:
+            self._refuse(fuser, np.unique(given[labels[:, self.places] == UNKNOWN]))
+        if "scores" not in data:
+            return Outputs(labels)
+        given = data.read("scores", rows)[:, self.columns]
+        codes = self.codes[: given.shape[2]]
+        scored = ~np.isnan(given).all((0, 1))
+        if (strange := scored & ((codes < 0) | (codes >= setting.n_classes))).any():
+            self._refuse(fuser, np.flatnonzero(strange))
+        scores = np.full((len(given), setting.n_members, setting.n_classes), np.nan, np.float32)
+        scores[:, self.places[:, None], codes[scored]] = given[:, :, scored]
+        # The fuser knows which members give distances, even if the new files were read without saying so.
+        ranked = Outputs.from_scores(
+            scores * fuser.polarity[fuser.used, None], setting.rank_edges[-1], labels
+        )
+        turned = self.places[data.read("polarity")[self.columns] != fuser.polarity[fuser.used][self.places]]
+        labels[:, turned] = ranked.known_ranking[:, turned, 0]
+        outputs = replace(ranked, labels=labels)
+        # A member that cannot name some class would push the decision towards the others.
+        return outputs.without(partly_scored(scores)) if fuser.whole_scores else outputs
+
+    def _refuse(self, fuser: "ClassifierFuser", codes: Array) -> None:
+        raise InputError(
+            f"Unknown class {listing(self.names[codes])}. The fuser knows {listing(fuser.classes, 12)}. "
+            "If it means rejection, pass `reject_label`; if it is a new class, evaluate again."
+        )

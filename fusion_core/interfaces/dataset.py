@@ -1,0 +1,151 @@
+"""Samples as named arrays, wherever they are kept."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.members.family import View
+from polyfuse.core.reduction import power_of_two_within
+
+CHUNK_BYTES = 4 * 2**20
+
+
+class ArrayGroup(Protocol):
+    """Named arrays, in memory or in Zarr. Tasks may write an array together, each to chunks of its own."""
+
+    def create(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: Any,
+        dimensions: Sequence[str],
+        chunks: Sequence[int] | None = None,
+    ) -> None: ...
+
+    def write(self, name: str, where: Any, values: Array) -> None: ...
+
+    def put(self, name: str, values: Array, dimensions: Sequence[str] | None = None) -> None: ...
+
+    def read(self, name: str, where: Any = ...) -> Array: ...
+
+
+@dataclass(frozen=True)
+class MemoryGroup:
+    values: dict[str, Array] = field(default_factory=dict)
+    dimensions: dict[str, Sequence[str] | None] = field(default_factory=dict)
+
+    def create(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: Any,
+        dimensions: Sequence[str],
+        chunks: Sequence[int] | None = None,
+    ) -> None:
+        self.put(name, np.zeros(shape, dtype), dimensions)
+
+    def write(self, name: str, where: Any, values: Array) -> None:
+        self.values[name][where] = values
+
+    def put(self, name: str, values: Array, dimensions: Sequence[str] | None = None) -> None:
+        self.values[name] = values.astype("T") if values.dtype.kind in "OU" else values
+        self.dimensions[name] = dimensions
+
+    def read(self, name: str, where: Any = ...) -> Array:
+        """Return a view, which the caller must not change."""
+        return np.asarray(self.values[name][where])
+
+    def copy_to(self, target: ArrayGroup) -> None:
+        for name, values in self.values.items():
+            target.put(name, values, self.dimensions[name])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Arrays, and a manifest that describes them. `polyfuse.storage.store.Store` lists both."""
+
+    arrays: ArrayGroup
+    manifest: dict[str, Any]
+
+    @staticmethod
+    def holding(
+        kind: str, values: dict[str, Array], group: ArrayGroup | None = None, **details: Any
+    ) -> "Dataset":
+        """Put these arrays into a group, by default in memory. The first of them has a row a sample.
+
+        >>> Dataset.holding("outputs", {"truth": np.arange(3)}).n_rows
+        3
+        """
+        group = group or MemoryGroup()
+        for name, array in values.items():
+            group.put(name, array)
+        layout = {name: layout_of(array.shape, array.dtype) for name, array in values.items()}
+        n_rows = len(next(iter(values.values())))
+        return Dataset(group, {"kind": kind, "rows": n_rows, "arrays": layout, **details})
+
+    @property
+    def kind(self) -> str:
+        return str(self.manifest["kind"])
+
+    @property
+    def digest(self) -> str:
+        """A hash of the content: equal for equal data, wherever and whenever it was written."""
+        return str(self.manifest["digest"])
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.manifest["rows"])
+
+    @property
+    def views(self) -> list[View]:
+        return [View(**view) for view in self.manifest.get("views", [])]
+
+    @property
+    def habits(self) -> dict[str, Any]:
+        """The fields of `Reading` with which tomorrow's plain files are read as this data's were."""
+        kind = self.manifest.get("images", "scores" if self.kind == "trials" else self.kind)
+        classes = list(map(str, self.read("class").tolist())) if kind == "outputs" else []
+        return {"kind": kind, "classes": classes, **self.manifest.get("reading", {})}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.manifest["arrays"]
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self.manifest["arrays"][name]["shape"])
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return np.dtype(str(self.manifest["arrays"][name]["dtype"]))
+
+    def read(self, name: str, where: Any = ...) -> Array:
+        return self.arrays.read(name, where)
+
+    def dimensions(self, name: str) -> list[str]:
+        return list(self.manifest["arrays"][name]["dimensions"])
+
+    def ids(self, rows: slice = slice(None)) -> Array:
+        """Return the samples' ids, or their positions from 0 if they have none."""
+        return self.read("id", rows) if "id" in self else np.arange(*rows.indices(self.n_rows))
+
+
+def chunk_shape(row_shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[int, ...]:
+    """Return chunks of whole rows: a power of two of them, within `CHUNK_BYTES`."""
+    row_shape = [max(size, 1) for size in row_shape]
+    return (
+        min(power_of_two_within(CHUNK_BYTES / (math.prod(row_shape) * dtype.itemsize)), 2**17),
+        *row_shape,
+    )
+
+
+def block_rows(row_shape: Sequence[int], dtype: np.dtype[Any]) -> int:
+    """Return how many rows to hold at a time when a whole array passes through: a few chunks."""
+    return 4 * chunk_shape(row_shape, dtype)[0]
+
+
+def layout_of(shape: Sequence[int], dtype: np.dtype[Any], dimensions: Sequence[str] = ()) -> dict[str, Any]:
+    """Return an array's entry in a manifest."""
+    type_name = "T" if dtype.kind in "OUT" else dtype.name
+    return {"shape": list(shape), "dtype": type_name, "dimensions": list(dimensions)}

@@ -1,0 +1,73 @@
+"""What a run leaves to decide on new data: a fuser of classifiers or of matchers, or a gallery."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.interfaces.dataset import Dataset
+from polyfuse.core.interfaces.runner import Pending, Runner
+
+Columns = dict[str, Array]  # A row a sample. Masked entries are empty.
+
+BASE_COLUMNS = ("id", "label", "confidence", "rejected", "reason", "best_guess", "members_used")
+
+
+class Reader(Protocol):
+    """New data, lined up with what a model was fitted on. It is small, since tasks take it."""
+
+    @property
+    def blocks(self) -> list[slice]: ...
+
+    def read(self, model: Any, rows: slice) -> Any:
+        """Return these rows as `Model.decide` takes them."""
+
+
+class Model(ABC):
+    """A frozen dataclass of arrays and plain values, which `saving` can store and threads can share."""
+
+    kind: ClassVar[str]
+    habits: dict[str, Any]  # How new files are read: see `Dataset.habits`.
+
+    @property
+    @abstractmethod
+    def rule_name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def n_kept(self) -> int:
+        """How many members, or views, a complete sample has."""
+
+    @property
+    @abstractmethod
+    def labels(self) -> Array:
+        """What a decision may name."""
+
+    @abstractmethod
+    def reader(self, data: Dataset) -> Reader:
+        """Line new data up with this model, or refuse it."""
+
+    @abstractmethod
+    def decide(self, block: Any) -> Columns:
+        """Return `BASE_COLUMNS` but for `id`, and the model's own columns."""
+
+    def block_of(self, sample: Mapping[str, Any]) -> Any | None:
+        """Return one sample as `decide` takes it, or None to leave it to the readers, which are slower."""
+        return None
+
+    def stream(self, data: Dataset, runner: Runner, shared: Pending) -> Iterator[Columns]:
+        """Yield the decisions in the data's order. `shared` stands for this model in the runner's tasks."""
+        reader = self.reader(data)
+        return runner.map(partial(_decide_rows, data, reader), reader.blocks, shared)
+
+
+def _decide_rows(data: Dataset, reader: Reader, rows: slice, model: Model) -> Columns:
+    return {"id": data.ids(rows), **model.decide(reader.read(model, rows))}
+
+
+def blank(values: Array, where: Array) -> Array:
+    """Return a column that is empty in these rows. A masked array is slow to make, so only then is it one."""
+    return np.ma.array(values, mask=where) if where.any() else values

@@ -1,0 +1,48 @@
+"""Builds today's models from format 1, in which each kind had a layout of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+from polyfuse.core.interfaces.model import Model
+from polyfuse.storage.arrays import Arrays
+
+
+def from_format_1(saved: dict[str, Any], arrays: Arrays) -> Model:
+    return _KINDS[saved["kind"]](saved, arrays)
+
+
+def _classifier_fuser(saved: dict[str, Any], arrays: Arrays) -> Model:
+    from polyfuse.core.classifiers.fuser import ClassifierFuser
+    from polyfuse.core.members.ensemble import Ensemble, family_of
+    from polyfuse.core.members.family import View
+    from polyfuse.core.rules.rule import Setting
+
+    states = {
+        owner: {name: arrays.read(f"{owner}_{name}") for name in names}
+        for owner, names in saved["states"].items()
+    }
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved["setting"].items()}
+    setting, views = Setting(**fields), [View(**view) for view in saved["views"]]
+    member_states = [states[f"view{number}"] for number in range(len(views))]
+    families = (
+        family_of(view)(view, setting.n_classes, state.pop("positions"))
+        for view, state in zip(views, member_states, strict=True)
+    )
+    names = ("classes", "other_labels", "members", "polarity", "used", "kept", "answering", "confidence")
+    return ClassifierFuser(
+        name=saved["rule"],
+        setting=setting,
+        state=states["rule"],
+        least_level=saved["least_level"],
+        whole_scores=saved["whole_scores"],
+        ensemble=Ensemble(tuple(families)),
+        columns=[state.pop("columns").tolist() for state in member_states],
+        member_states=member_states,
+        habits=saved["reading"],
+        **{name: arrays.read(name) for name in names},
+    )
+
+
+_KINDS: dict[str, Callable[[dict[str, Any], Arrays], Model]] = {
+    "classifier": _classifier_fuser,
+}

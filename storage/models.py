@@ -1,0 +1,43 @@
+"""Saves and loads every kind of model."""
+
+import os
+
+from polyfuse.core.errors import InputError
+from polyfuse.core.interfaces.model import Model
+from polyfuse.core.interfaces.saving import from_plain, to_plain
+from polyfuse.core.reduction import State
+from polyfuse.storage.arrays import Arrays
+from polyfuse.storage.folder import Folder
+from polyfuse.storage.migrations import from_format_1
+from polyfuse.storage.run import FUSER, read_summary
+
+
+def save_model(model: Model, target: Arrays) -> None:
+    arrays: State = {}
+    description = to_plain(model, arrays)
+    for name, values in arrays.items():
+        target.put(name, values)
+    target.seal(kind=model.kind, rule=model.rule_name, model=description)
+
+
+def load_model(arrays: Arrays) -> Model:
+    saved = arrays.attributes()
+    try:
+        model: Model = (
+            from_plain(saved["model"], arrays.read) if "model" in saved else from_format_1(saved, arrays)
+        )
+    except InputError:
+        raise
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{arrays.folder} is damaged ({error!r}). Write it again.") from error
+    return model
+
+
+def model_in(run: str | os.PathLike[str]) -> Arrays:
+    """Return where a finished run keeps its model."""
+    folder = Folder.at(run)
+    if (job := read_summary(folder).get("job")) and FUSER not in folder.names():
+        raise InputError(
+            f"{folder} is a run of '{job}' and holds no fuser. Apply a run of evaluate or identify."
+        )
+    return Arrays(folder / FUSER)
