@@ -1,7 +1,7 @@
 """A report as plain data. Every string in it is text, never markup; each renderer escapes for its medium."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 Findings = dict[str, Any]  # What summary.json holds, and a report is made from.
 Scale = Literal["linear", "log", "probit"]
 
-_FIGURE = re.compile(r"[-+<>≤≥±~ ]*\.?\d.{0,24}|n/a|-?")
+_FIGURE = re.compile(r"[-+<>≤≥±~ ]*\.?\d.{0,28}|n/a|-?")
+_MOST_DIGITS = 6
+_ROUNDING_NOISE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     highlight: int | None = None  # The row that the verdict is about.
+    leading: Collection[int] | None = None  # The rows that matter, if not all do. The others fold away.
+
+    def leads(self, row: int) -> bool:
+        return self.leading is None or row in self.leading or row == self.highlight
 
     @property
     def numeric(self) -> list[bool]:
@@ -38,11 +44,19 @@ class Axis:
 
 @dataclass(frozen=True)
 class Curves:
-    """Named lines, each a pair of x and y values. Points that are not finite on the axes are left out."""
+    """Named lines, each a pair of x and y values.
+
+    NaN is left out. A value beyond a log or probit scale, such as a rate of 0, is drawn on the axis's edge.
+    """
 
     x: Axis
     y: Axis
     lines: dict[str, tuple["Array", "Array"]]
+    highlight: str | None = None  # The line or point that the verdict is about.
+    points: dict[str, tuple[float, float]] = field(default_factory=dict)  # Single points, each (x, y).
+    x_marks: dict[str, float] = field(default_factory=dict)  # Upright lines, such as a budget.
+    y_marks: dict[str, float] = field(default_factory=dict)  # Level lines, such as a promised rate.
+    diagonal: str | None = None  # The name of the line y = x, to have it drawn.
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,7 @@ class Distributions:
 
     axis: Axis
     samples: dict[str, "Array"]
+    highlight: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +90,8 @@ Block = str | Table | Chart  # A string is a paragraph.
 class Section:
     title: str
     blocks: Sequence[Block]
-    headline: bool = False  # Its tables are also printed in the terminal.
+    headline: bool = False  # It is open on the page, and its tables are also printed in the terminal.
+    unfolded: bool = False  # It is open on the page, though no headline.
 
 
 @dataclass(frozen=True)
@@ -89,12 +105,20 @@ class Report:
 
 
 def percent(value: float | None, digits: int = 1) -> str:
-    """Format a fraction.
+    """Format a fraction, with more digits where it would otherwise pass for none or all.
 
-    >>> percent(0.9661), percent(float("nan"))
-    ('96.6%', 'n/a')
+    >>> percent(0.9661), percent(0.99967), percent(0.0004), percent(1), percent(float("nan"))
+    ('96.6%', '99.97%', '0.04%', '100.0%', 'n/a')
     """
-    return "n/a" if value is None or value != value else f"{value:.{digits}%}"
+    if value is None or value != value:
+        return "n/a"
+    if min(abs(value), abs(1 - value)) < _ROUNDING_NOISE:
+        return f"{value:z.{digits}%}"
+    for enough in range(digits, max(digits, _MOST_DIGITS) + 1):
+        if float((text := f"{value:.{enough}%}")[:-1]) not in (0, 100):
+            return text
+    least = 10.0 ** -(_MOST_DIGITS + 2)
+    return f"<{least:.{_MOST_DIGITS}%}" if value < 0.5 else f">{1 - least:.{_MOST_DIGITS}%}"
 
 
 def span(interval: Sequence[float | None], digits: int = 1) -> str:

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from polyfuse.core.errors import counted
 from polyfuse.core.interfaces.progress import Result
 from polyfuse.flows.report.model import Report, Table
 from polyfuse.flows.report.observer import Observer
@@ -101,11 +102,10 @@ def _progress_bars() -> "Progress":
 
 def _print_table(console: Console, table: Table, *, abridge: bool) -> None:
     """With `abridge`, rows and columns that do not fit are left to the report."""
-    shown = [
-        (position, row)
-        for position, row in enumerate(table.rows)
-        if not abridge or position < _MOST_ROWS or position == table.highlight
-    ]
+    shown = list(enumerate(table.rows))
+    if abridge:
+        leading = [(position, row) for position, row in shown if table.leads(position)]
+        shown = [each for at, each in enumerate(leading) if at < _MOST_ROWS or each[0] == table.highlight]
     n_columns = _columns_within(table, console.width) if abridge else len(table.columns)
     widths = (max(map(cell_len, column)) for column in zip(table.columns, *table.rows, strict=False))
     crowded = sum(width + _GAP for width in widths) - _GAP > console.width
@@ -125,7 +125,7 @@ def _print_table(console: Console, table: Table, *, abridge: bool) -> None:
     console.print(Text.from_ansi("\n".join(line.rstrip() for line in captured.get().splitlines())))
     left_out = [*table.columns[n_columns:]]
     if len(shown) < len(table.rows):
-        left_out.append(f"{len(table.rows) - len(shown):,} more rows")
+        left_out.append(counted(len(table.rows) - len(shown), "more row"))
     if left_out:
         console.print(_text(f"Also in the report: {', '.join(left_out)}.", "dim"))
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 from polyfuse.flows.report.charts import chart_svg, chart_uri
 from polyfuse.flows.report.html import render_html
-from polyfuse.flows.report.model import Axis, Curves, Distributions, HeatMap, Report, Section, Table
+from polyfuse.flows.report.model import Axis, Curves, Distributions, HeatMap, Report, Section, Table, percent
 from polyfuse.flows.report.rulers import Ruler, straightened
 from polyfuse.flows.report.terminal import TerminalObserver, printable
 
@@ -209,3 +209,18 @@ def test_a_terminal_gets_bars_and_its_cursor_back_after_a_failure(monkeypatch):
         terminal.run_stage("Count [pairs]", lambda: terminal.progress(1, 2) or 1 / 0)
     assert "Count [pairs]" in screen.getvalue()
     assert screen.getvalue().rfind("\x1b[?25h") > screen.getvalue().rfind("\x1b[?25l")
+
+
+def test_the_terminal_shows_only_the_leading_rows_unless_there_is_no_page(capsys):
+    table = Table(["Rule"], [["first"], ["second"], ["third"]], highlight=2, leading=[0])
+    report = Report("", "", sections=[Section("Rules", [table], headline=True)])
+    assert "first\nthird\nAlso in the report: 1 more row." in shown(capsys, report).out
+    assert "first\nsecond\nthird" in shown(capsys, report, "decisions.csv").out
+
+
+@given(st.floats(1e-11, 0.5), st.integers(0, 3))
+def test_only_none_and_all_are_shown_as_such(share, digits):
+    for value in (share, 1 - share):
+        written = float(percent(value, digits).strip("<>%"))
+        assert 0 < written < 100
+        assert written == pytest.approx(100 * value, abs=0.51 * 10**-digits)
