@@ -26,20 +26,40 @@ def fit_logistic(mated: Array, non_mated: Array, prior: float = 0.5) -> tuple[Ar
     Mated examples together weigh `prior`: the lower it is, the more the fit attends to low false match
     rates.
     """
-    from sklearn.linear_model import LogisticRegression
-
     centre = non_mated.mean(1, keepdims=True)
     scale = np.sqrt(non_mated.var(1, keepdims=True) + 0.01 * (mated.mean(1, keepdims=True) - centre) ** 2)
     scale[scale == 0] = 1
     positive, positive_shares = _condense((centre - mated) / scale)
     negative, negative_shares = _condense((non_mated - centre) / scale)
-    is_mated = np.repeat([True, False], [len(positive_shares), len(negative_shares)])
+    signs = np.repeat([1, -1], [len(positive_shares), len(negative_shares)])
     shares = np.concatenate([prior * positive_shares, (1 - prior) * negative_shares])
     # The penalty keeps the weights finite when training is perfect, and fades as examples grow in number.
-    model = LogisticRegression(C=5 * mated.shape[1] / prior, solver="newton-cholesky", tol=1e-8)
-    model.fit(np.hstack([-positive, negative]).T, is_mated, sample_weight=shares)
-    weights = model.coef_[0] / scale[:, 0]
-    return weights, float(model.intercept_[0] - weights @ centre[:, 0] - np.log(prior / (1 - prior)))
+    penalty = np.append(np.full(len(mated), prior / (5 * mated.shape[1])), 0)
+    found = _regress(np.vstack([-np.hstack([positive, negative]), signs]), shares, penalty)
+    weights = found[:-1] / scale[:, 0]
+    return weights, float(found[-1] - weights @ centre[:, 0] - np.log(prior / (1 - prior)))
+
+
+def _regress(examples: Array, shares: Array, penalty: Array) -> Array:
+    """Return the weights with the least logistic loss on examples[term, example], each signed by its class.
+
+    scikit-learn's solvers edit the process's warning filters, which threads then leave changed.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    def cost_and_gradient(weights: Array) -> tuple[float, Array]:
+        margins = weights @ examples
+        cost = shares @ _softplus(-margins) + penalty @ weights**2 / 2
+        return cost, penalty * weights - examples @ (shares * expit(-margins))
+
+    def curvature(weights: Array) -> Array:
+        errors = expit(-weights @ examples)
+        return np.asarray((examples * (shares * errors * (1 - errors))) @ examples.T + np.diag(penalty))
+
+    start, options = np.zeros(len(examples)), {"gtol": 1e-9, "initial_trust_radius": 100}
+    found = minimize(cost_and_gradient, start, jac=True, hess=curvature, method="dogleg", options=options)
+    return np.asarray(found.x)
 
 
 def calibrate(mated: Array, non_mated: Array) -> Array:

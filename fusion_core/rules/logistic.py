@@ -1,6 +1,5 @@
-"""What the stacking rules share: a bounded sample of training rows, and scikit-learn's solver."""
+"""What the stacking rules share: a bounded sample of training rows, and logistic regression."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from polyfuse.core.sampling import merge_samples, sample_rows
 _MOST_ROWS = 50_000
 _MOST_PRODUCTS = 2**28  # Multiplications in one step of the solver.
 _MOST_VALUES = 2**23
+# Stopping early only regularises, and the held-out figure shows what it is worth.
+_SOLVER = {"maxiter": 100, "maxls": 50, "gtol": 1e-4, "ftol": 1e-14}
 
 
 class SampledRule(PairwiseRule):
@@ -44,22 +45,37 @@ class SampledRule(PairwiseRule):
 
 
 def fit_logistic(features: Any, truth: Array, weights: Array, n_classes: int) -> tuple[Array, Array]:
-    """Return slopes[feature, class] and intercepts[class]. An absent class has the intercept -inf."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
+    """Return slopes[feature, class] and intercepts[class]. An absent class has the intercept -inf.
+
+    This is the fit of scikit-learn's `LogisticRegression()`. That one warns when it stops early, and edits
+    the process's warning filters as it goes, which threads then leave changed.
+    """
+    from scipy.optimize import minimize
 
     slopes, intercepts = np.zeros((features.shape[1], n_classes)), np.full(n_classes, -np.inf)
-    present = np.unique(truth)
+    present, codes = np.unique(truth, return_inverse=True)
     intercepts[present] = 0
-    if len(present) > 1:
-        # Stopping early only regularises, and the held-out figure shows what it is worth.
-        warnings.filterwarnings(
-            "ignore", category=ConvergenceWarning, module="sklearn.linear_model._logistic"
-        )
-        warnings.filterwarnings(
-            "ignore", "The number of unique classes", module="sklearn.linear_model._logistic"
-        )
-        model = LogisticRegression(tol=1e-4).fit(features, truth, sample_weight=weights)
-        fitted = present[-len(model.coef_) :]  # With two classes, only the second has parameters.
-        slopes[:, fitted], intercepts[fitted] = model.coef_.T, model.intercept_
+    if len(present) < 2:
+        return slopes, intercepts
+    fitted = present if len(present) > 2 else present[1:]  # With two classes, only the second has parameters.
+    dtype, total = np.result_type(features.dtype, np.float32), float(weights.sum())
+    shares, rows = (weights / total).astype(dtype), np.arange(len(codes))
+
+    def cost_and_gradient(flat: Array) -> tuple[float, Array]:
+        own, offsets = np.split(flat.reshape(-1, len(fitted)), [-1])
+        logits = np.zeros((len(present), len(codes)), dtype)  # Sums over classes are fastest this way round.
+        logits[-len(fitted) :] = (features @ own.astype(dtype)).T + offsets.T.astype(dtype)
+        logits -= logits.max(0)
+        odds = np.exp(logits)
+        sums = odds.sum(0)
+        cost = np.sum(shares * (np.log(sums) - logits[codes, rows]), dtype=float)
+        odds *= shares / sums
+        odds[codes, rows] -= shares
+        errors = odds[-len(fitted) :]
+        gradient = np.vstack([features.T @ errors.T + own / total, errors.sum(1)])
+        return cost + np.vdot(own, own) / (2 * total), gradient.ravel()
+
+    start = np.zeros((features.shape[1] + 1) * len(fitted))
+    found = minimize(cost_and_gradient, start, jac=True, method="L-BFGS-B", options=_SOLVER)
+    slopes[:, fitted], (intercepts[fitted],) = np.split(found.x.reshape(-1, len(fitted)), [-1])
     return slopes, intercepts
