@@ -27,5 +27,6 @@ SCORES_PER_SAMPLE = Limit(2**24, "scores a sample (members x classes)", "Give la
 COLUMNS = Limit(20_000, "columns", "Each row must be one sample. Wider features can be saved as npy.")
 ARRAY_COLUMNS = Limit(1_000_000, "columns", "Each row must be one sample.")
 LINE_CHARACTERS = Limit(2_000_000, "characters in one line", "Is it a table?")
+ROW_BYTES = Limit(8_000_000, "bytes in one row", "Is a quotation mark left open?")  # Cells may span lines.
 LABEL_CHARACTERS = Limit(1_000, "characters in one label", "Is a quotation mark left open?")
 WORKBOOK_BYTES = Limit(2**28, "bytes once unpacked", "Save it as CSV or Parquet, which are streamed.")

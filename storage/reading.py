@@ -48,7 +48,7 @@ class Reading(BaseModel):
     ] = None
     decimal: Annotated[Literal[".", ","] | None, Field(description="The decimal mark.")] = None
     skip_rows: Annotated[int | None, Field(ge=0, le=10_000, description="Rows above the table.")] = None
-    encoding: Annotated[str, Field(description="The text's encoding, such as utf-16 or cp1252.")] = "utf-8"
+    encoding: Annotated[str | None, Field(description="The encoding of text that is not Unicode.")] = None
     sheet: Annotated[str | None, Field(description="The sheet of a workbook that holds the table.")] = None
     # What earlier files showed, which new ones may lack. These are no options.
     classes: _Remembered[list[str]] = []  # Of outputs.

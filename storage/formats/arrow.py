@@ -92,11 +92,13 @@ class ArrowTable(Table):
         self, cells: Sequence[int], numbers: Sequence[int], step: int, keep_empty: bool
     ) -> Iterator[tuple[list[Column], Array]]:
         dtype = number_dtype(_dtype(self._types[at]) for at in numbers)
+        done = 0
         for batch in self._pieces(step):
             columns = [column for _, column in self._spread(batch)]
-            numeric = [self._numeric(columns[at], at, dtype) for at in numbers]
+            numeric = [self._numeric(columns[at], at, dtype, done) for at in numbers]
             values = matrix(pa.RecordBatch.from_arrays(numeric, list(map(str, numbers))), len(batch))
             yield [self._cells(columns[at], at) for at in cells], values
+            done += len(batch)
 
     def _cells(self, column: Column, at: int) -> Column:
         if pa.types.is_primitive(column.type) or pa.types.is_string(column.type):
@@ -109,12 +111,10 @@ class ArrowTable(Table):
                 "Leave it out with --ignore."
             ) from None
 
-    def _numeric(self, column: Column, at: int, dtype: np.dtype[np.generic]) -> Column:
-        kind = pa.from_numpy_dtype(dtype)
+    def _numeric(self, column: Column, at: int, dtype: np.dtype[np.generic], rows_above: int) -> Column:
         if pa.types.is_string(column.type):
-            column = pc.if_else(
-                pc.binary_length(column).cast(pa.bool_()), column, pa.nulls(1, column.type)[0]
-            )
+            return column_of(self._parse(column, at, rows_above))
+        kind = pa.from_numpy_dtype(dtype)
         try:
             return column if column.type == kind else column.cast(kind, safe=False)
         except pa.ArrowException:

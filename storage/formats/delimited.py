@@ -1,19 +1,16 @@
 """CSV and its relatives. Python decodes the text, and DuckDB parses it in the dialect that it sniffed."""
 
-import codecs
 import csv
-import gzip
 import io
 import os
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from threading import Thread
-from typing import IO, Any
+from typing import IO
 
 import duckdb
 import numpy as np
@@ -24,13 +21,18 @@ from polyfuse.core.errors import InputError
 from polyfuse.core.names import ABSENT_WORDS
 from polyfuse.storage import limits
 from polyfuse.storage.formats import dialect
+from polyfuse.storage.formats.decoding import Text
 from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, refusing
-from polyfuse.storage.formats.text import Column, as_text, column_of, is_blank, is_number, values_of
+from polyfuse.storage.formats.text import Column, as_text, column_of, is_blank, is_number
 from polyfuse.storage.reading import Reading
 
+_PIPES = "/dev/fd"  # Where DuckDB can open a pipe by name.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_QUOTED = re.compile(r'(?<![^\n,;\t|])"(?:[^"]++|"")*+"')
 _ONLY_SPACES = re.compile(r'((?<![^\n,;\t|"])"[^"]*")|^ +$', re.M)  # A quoted cell is matched to be kept.
-_WORDS = {**dict.fromkeys(ABSENT_WORDS, "nan"), "true": "1", "false": "0"}
+
+# The csv module would refuse a long cell among the first rows. It has no limit but the process's own.
+csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES.most))
 
 
 def read_tables(path: Path, reading: Reading) -> list[Table]:
@@ -54,11 +56,13 @@ class Delimited(Table):
     def __init__(self, path: Path, reading: Reading, copy: IO[str] | None = None) -> None:
         """`copy` is a temporary file that holds the content of `path` as text."""
         self.path, self.has_header = path, reading.header
-        self._copy, self._source = copy, Path(copy.name) if copy else path
-        try:
-            self._encoding = codecs.lookup(reading.encoding).name
-        except LookupError:
-            raise InputError(f"--encoding {reading.encoding!r} is unknown. Try utf-16 or cp1252.") from None
+        if not os.path.isdir(_PIPES):
+            raise InputError(
+                f"{path}: CSV and Excel files need Linux or macOS. On Windows, use WSL or Parquet."
+            )
+        self._copy = copy
+        self._text = Text(Path(copy.name), "utf-8", path) if copy else Text(path, reading.encoding)
+        self.notes = self._text.notes
         self._skip = reading.skip_rows or 0
         lines = self._first_lines()
         with refusing(path, csv.Error):
@@ -67,33 +71,16 @@ class Delimited(Table):
         can_vary = self._delimiter != "," or any('"' in line for line in lines[1:])
         self._decimal = (reading.decimal or dialect.decimal_of(self.head)) if can_vary else "."
 
-    def _text(self, size: int = 0) -> Iterator[str]:
-        """Yield whole lines, one at a time or about `size` characters of them."""
-        opener: Any = gzip.open if self._source.suffix.lower() == ".gz" else open
-        encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
-        with (
-            refusing(self.path, zlib.error, LookupError),
-            opener(self._source, "rt", encoding=encoding) as file,
-        ):
-            try:
-                while text := file.read(size) + (line := file.readline(limits.LINE_CHARACTERS.most + 1)):
-                    limits.LINE_CHARACTERS.check(len(line), self)
-                    if "\0" in text:
-                        raise UnicodeError
-                    yield text
-            except UnicodeError:
-                raise InputError(
-                    f"{self} is not {self._encoding} text. Save it as CSV in UTF-8, "
-                    "or pass --encoding (utf-16 or cp1252, say)."
-                ) from None
-
     def _first_lines(self) -> list[str]:
-        rest = self._text()
+        rest = self._text.lines()
         lines = list(islice(rest, self._skip))
-        size = filled = 0
-        for line in islice(rest, 100 * HEAD_ROWS):
+        size = filled = quotes = 0
+        for line in rest:
             lines.append(line)
-            size, filled = size + len(line), filled + bool(line.strip(" \t\n,;|"))
+            size, quotes = size + max(len(line), 16), quotes + line.count('"')
+            if quotes % 2 and size < 2**23:  # Within a quoted cell.
+                continue
+            filled += bool(line.strip(" \t\n,;|"))
             enough = 2**13 if filled > 24 else 2**23  # Of wide rows, fewer will do.
             if filled > HEAD_ROWS or size > enough:
                 break
@@ -106,7 +93,8 @@ class Delimited(Table):
                 raise InputError("--delimiter takes one character, 'tab' or 'space'.")
             if any(given in line for line in lines):  # Else it was meant for another of the files.
                 return given
-        lines = [line for line in lines if line.strip()]
+        text = _QUOTED.sub(lambda cell: '"text"' if "\n" in cell[0] else cell[0], "".join(lines))
+        lines = [line for line in io.StringIO(text) if line.strip()]
         if reading.decimal == "," and all(is_number(line.strip()) for line in lines[1:]):
             return ";"  # One column of numbers.
         found = dialect.delimiter_of(lines, self.path) if lines else ","
@@ -226,7 +214,7 @@ class Delimited(Table):
         outlet, inlet = os.pipe()
         query = f"""
             SELECT {", ".join(f"c{at}" for at in (*cells, *numbers))} FROM read_csv(
-                '/dev/fd/{outlet}', {dialect.FIXED_OPTIONS}, auto_detect=false, columns={{{types}}},
+                '{_PIPES}/{outlet}', {dialect.FIXED_OPTIONS}, auto_detect=false, columns={{{types}}},
                 skip={self._skip}, delim={dialect.literal(self._delimiter)},
                 decimal_separator='{self._decimal}'
             ) {f"OFFSET {offset}" if offset else ""}"""
@@ -244,34 +232,16 @@ class Delimited(Table):
         with suppress(BrokenPipeError), open(inlet, "wb") as pipe:
             try:
                 with suppress(BrokenPipeError):  # The reader has stopped.
-                    pipe.writelines(self._trimmed(text).encode() for text in self._text(2**18))
+                    pipe.writelines(self._trimmed(text).encode() for text in self._text.lines(2**18))
             except Exception as fault:  # Noted before the pipe closes, which looks like the file's end.
                 faults.append(fault)
 
-    def _parse(self, cells: Column, column: int, rows_above: int) -> Array:
-        with suppress(pa.ArrowInvalid):
-            if self._decimal == ".":
-                return values_of(cells.cast(pa.float64()), np.float64, null=np.nan)
-        swap = str.maketrans(",.", ".,") if self._decimal == "," else {}
-        values = np.empty(len(cells))
-        for row, cell in enumerate(cells.to_pylist()):
-            word = (cell or "").strip().lower()
-            try:
-                values[row] = float(_WORDS.get(word) or word.translate(swap).replace("_", " "))
-            except ValueError:
-                raise InputError(
-                    f"{self}: {cell[:40]!r} in column {self.names[column]!r}, row {rows_above + row + 1:,} "
-                    f"of the data, is not a number. {self._remedy(word, rows_above + row)}"
-                ) from None
-        return values
-
-    def _remedy(self, word: str, row: int) -> str:
-        if re.search(r"\d[;\t| ]+[-+.\d]", word):
+    def _remedy(self, cell: str, row: int) -> str:
+        if re.search(r"\d[;\t| ]+[-+.\d]", cell):
             return "Pass --delimiter if the columns are split wrongly."
-        if re.fullmatch(r"[-+\d.,']*\d", word) and re.search(r"[.,']", word):
+        if re.fullmatch(r"[-+\d.,']*\d\s?%?", cell) and re.search(r"[.,']", cell):
             return f"The decimal mark is {self._decimal!r}: pass --decimal, and use no thousands separator."
-        above = "Pass --skip-rows if the table starts lower down. " if row < 10 else ""
-        return f"{above}If the column is not data, name it with --label, --id, --group or --ignore."
+        return "Pass --skip-rows if the table starts lower down. " * (row < 10) + super()._remedy(cell, row)
 
     def _explain(self, error: str) -> str:
         line = re.search(r"Error on Line: (\d+)", error)
@@ -281,5 +251,7 @@ class Delimited(Table):
                 f"{where}: there are {'more' if int(counts[2]) > int(counts[1]) else 'fewer'} cells than the "
                 f"table's {counts[1]} columns. Mend that line, or pass --delimiter or --skip-rows."
             )
+        if "Maximum line size" in error:
+            limits.ROW_BYTES.check(limits.ROW_BYTES.most + 1, where)
         cause = "a quotation mark is left open." if "quote" in error else error.partition("\n")[0]
         return f"{where}: {cause}"

@@ -14,9 +14,11 @@ import duckdb
 
 from polyfuse.core.errors import InputError
 from polyfuse.core.names import ABSENT_WORDS, THOUSANDS
-from polyfuse.storage.formats.text import is_number
+from polyfuse.storage import limits
+from polyfuse.storage.formats.text import is_number, without_percent
 
-FIXED_OPTIONS = """header=false, quote='"', escape='"', comment='', hive_partitioning=false"""
+FIXED_OPTIONS = f"""header=false, quote='"', escape='"', comment='', hive_partitioning=false,
+    max_line_size={limits.ROW_BYTES.most}, buffer_size={4 * limits.ROW_BYTES.most}"""
 _MOST_THREADS = 4  # Each holds buffers of its own, and more would outrun the writer.
 
 
@@ -51,7 +53,7 @@ def _has_decimal_commas(rows: list[list[str]]) -> bool:
     if not any("," in cell for cell in chain(*rows)):
         return False
     text = io.StringIO()
-    cells = (["0" if cell.lower() in ABSENT_WORDS else cell for cell in row] for row in rows)
+    cells = (["0" if cell.lower() in ABSENT_WORDS else without_percent(cell) for cell in row] for row in rows)
     csv.writer(text, delimiter=";", lineterminator="\n").writerows(cells)
     options = "delim=';', auto_type_candidates=['DOUBLE'], decimal_separator="
     point, comma = (

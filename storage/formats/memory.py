@@ -3,7 +3,7 @@
 import numbers
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -43,7 +43,7 @@ def entries(source: InMemory, reading: Reading) -> list[InMemory]:
     return [InMemory("truth" if roles.get(key) else key, value) for key, value in given.items()]
 
 
-def read_tables(source: InMemory, reading: Reading) -> list[Table]:
+def read_tables(source: InMemory, reading: Reading) -> Iterable[Table]:
     data: Any = source.data
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
         keys = dict.fromkeys(key for row in data for key in row)

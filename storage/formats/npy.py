@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -28,7 +28,7 @@ _ROLES = {
 }
 
 
-def read_tables(path: Path, reading: Reading) -> list[Table]:
+def read_tables(path: Path, reading: Reading) -> Iterable[Table]:
     with refusing(path, zipfile.BadZipFile, zlib.error):
         arrays = _unpack(path) if path.suffix.lower() == ".npz" else {"": _loader(path, path)}
     return tables_of(path, arrays, reading)
@@ -41,7 +41,7 @@ def role_of(key: str, reading: Reading) -> str | None:
     return named.get(key) or (known if known in _ROLES.values() else None)
 
 
-def tables_of(path: Source, arrays: Mapping[str, Load], reading: Reading) -> list[Table]:
+def tables_of(path: Source, arrays: Mapping[str, Load], reading: Reading) -> Iterable[Table]:
     shapes = {key: load().shape for key, load in arrays.items() if load().ndim}
     if len({shape[0] for shape in shapes.values()}) > 1:
         found = ", ".join(f"{key} has {shape[0]:,}" for key, shape in list(shapes.items())[:8])
@@ -56,12 +56,14 @@ def tables_of(path: Source, arrays: Mapping[str, Load], reading: Reading) -> lis
     for key in (key for key in shapes if len(shapes[key]) > 1 and key not in reading.ignore):
         if len(shapes[key]) == 3 and reading.kind == "outputs":  # [sample, member, class]
             limits.MEMBERS.check(shapes[key][1], path)
+            limits.CLASSES.check(shapes[key][2], path)
+            limits.SCORES_PER_SAMPLE.check(math.prod(shapes[key][1:]), path)
             matrices |= {f"{key}{at}": _member(arrays[key], at) for at in range(shapes[key][1])}
         else:
             matrices[key] = arrays[key]
     if not matrices:
         return [Matrix(path, "", None, vectors)] if vectors else []
-    return [Matrix(path, key if len(matrices) > 1 else "", matrices[key], vectors) for key in matrices]
+    return (Matrix(path, key if len(matrices) > 1 else "", matrices[key], vectors) for key in matrices)
 
 
 def _member(load: Load, member: int) -> Load:
@@ -124,29 +126,21 @@ class Matrix(Table):
     def _read(
         self, cells: Sequence[int], numbers: Sequence[int], step: int, keep_empty: bool
     ) -> Iterator[tuple[list[Column], Array]]:
-        chosen = [
-            (part, [at for _, at in run]) for part, run in groupby(map(self._place, numbers), lambda p: p[0])
-        ]
+        runs = [list(run) for _, run in groupby(numbers, lambda column: self._place(column)[0])]
+        places = [(self._place(run[0])[0], [self._place(column)[1] for column in run]) for run in runs]
         for rows in slices(self._n_rows, step):
-            parts = self._parts(rows)
-            pieces = [
-                parts[part] if at == [*range(parts[part].shape[1])] else parts[part][:, at]
-                for part, at in chosen
-            ]
-            pieces = [self._parsed(piece) if piece.dtype.kind in "SU" else piece for piece in pieces]
+            parts, pieces = self._parts(rows), []
+            for run, (part, at) in zip(runs, places, strict=True):
+                piece = parts[part] if at == [*range(parts[part].shape[1])] else parts[part][:, at]
+                if piece.dtype.kind in "SU":
+                    text = zip(map(column_of, piece.T), run, strict=True)
+                    piece = np.column_stack([self._parse(*pair, rows.start) for pair in text])
+                pieces.append(piece)
             dtype = number_dtype(piece.dtype for piece in pieces)
             values = np.concatenate(
                 [np.empty((len(parts[0]), 0), dtype), *pieces], 1, dtype=dtype, casting="unsafe"
             )
             yield [column_of(parts[part][:, at]) for part, at in map(self._place, cells)], values
-
-    def _parsed(self, text: Array) -> Array:
-        try:
-            return np.where(np.strings.str_len(text), text, "nan").astype(float)
-        except ValueError:
-            raise InputError(
-                f"{self} holds text among its numbers. Name it with --label, --id or --ignore."
-            ) from None
 
     def _place(self, column: int) -> tuple[int, int]:
         """Return which of the `_parts` holds a column, and where."""

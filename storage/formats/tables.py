@@ -4,12 +4,14 @@ import errno
 import os
 import re
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ import pyarrow as pa
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
-from polyfuse.storage.formats.text import Column, as_text, column_of
+from polyfuse.storage.formats.text import Column, as_text, column_of, numbers_of
 from polyfuse.storage.in_memory import InMemory
 from polyfuse.storage.reading import Reading
 
@@ -31,9 +33,15 @@ _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".gz"), "delimited"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".npy", ".npz"), "npy"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".feather", ".arrow", ".ipc"), "feather"),
     ".xlsx": "workbook",
 }
-_PROSE = re.compile(r"readme([-_. ].*)?\.txt|licen[cs]e(-.*)?\.txt", re.I)
+_NO_TABLE = re.compile(r"(readme|licen[cs]e)\.\w+|(readme.*|licen[cs]e)([-.].*)?\.txt|.*\.json(\.gz)?", re.I)
+# As Spark, Dask, Arrow and Hugging Face's datasets name them.
+_PART = re.compile(
+    r"part-([mr]-)?\d{5}\b.*|(part[-.]\d+|[0-9a-f]{32}-\d+|.*-\d{5}-of-\d{5})\.(parquet|arrow)"
+)
 _MOST_NAMED = 50
 
 
@@ -61,6 +69,8 @@ class Table(ABC):
     has_header: bool
     is_text = False  # Only in text can a header and a row be mistaken for each other.
     head: list[list[str]]  # The first rows that are not empty.
+    notes: Sequence[str] = ()  # What was assumed or skipped in reading it.
+    _decimal = "."
 
     def __str__(self) -> str:
         return str(self.path)
@@ -129,6 +139,27 @@ class Table(ABC):
     ) -> Iterator[tuple[list[Column], Array]]:
         """Yield about `step` rows at a time: the columns `cells` as they are, and `numbers` as a matrix."""
 
+    def _parse(self, cells: Column, column: int, rows_above: int) -> Array:
+        """Return a column's text as numbers, or name the first cell that is none."""
+
+        def fails(n_rows: int) -> bool:
+            with suppress(pa.ArrowInvalid):
+                numbers_of(cells[:n_rows], self._decimal)
+                return False
+            return True
+
+        with suppress(pa.ArrowInvalid):
+            return numbers_of(cells, self._decimal)
+        row = bisect_left(range(len(cells)), True, key=fails) - 1
+        cell = cells[row].as_py().strip()[:40]
+        raise InputError(
+            f"{self}: {cell!r} in column {self.names[column]!r}, row {rows_above + row + 1:,} of the data, "
+            f"is not a number. {self._remedy(cell, rows_above + row)}"
+        )
+
+    def _remedy(self, cell: str, row: int) -> str:
+        return "If the column is not data, name it with --label, --id, --group or --ignore."
+
 
 def number_dtype(dtypes: Iterable[np.dtype[np.generic]]) -> np.dtype[np.generic]:
     """Return the smallest of three types that holds these. Every further type would cost a compilation."""
@@ -193,15 +224,46 @@ def _source(given: str | Source) -> Source:
     return Path(given).expanduser()
 
 
+def _format(path: Path) -> str | None:
+    suffix = path.suffix.lower()
+    inner = _READERS.get(path.with_suffix("").suffix.lower()) if suffix == ".gz" else None
+    return inner if inner == "jsonl" else _READERS.get(suffix)
+
+
 def _reader(source: Source) -> Any:
-    name = "memory" if isinstance(source, InMemory) else _READERS.get(source.suffix.lower(), "delimited")
-    return import_module(f"{__package__}.{name}")
+    name = "memory" if isinstance(source, InMemory) else "data_set" if source.is_dir() else _format(source)
+    return import_module(f"{__package__}.{name or 'delimited'}")
+
+
+def visible(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if not path.name.startswith((".", "~$"))]
+
+
+def is_part(path: Path) -> bool:
+    """Tell whether a file or a folder is named as a part of a data set."""
+    return "=" in path.name[1:] if path.is_dir() else bool(_PART.fullmatch(path.name) and _format(path))
+
+
+def _is_data_set(folder: Path) -> bool:
+    inside = visible(folder)
+    if _format(folder) == "parquet":
+        return True
+    return any(map(is_part, inside)) and not any(not is_part(path) and is_table(path) for path in inside)
+
+
+def is_table(path: Path) -> bool:
+    """Tell whether an entry of a folder is read. A .json file there is more often a model's settings."""
+    if path.is_dir():
+        return not is_part(path) and _is_data_set(path)
+    return bool(_format(path)) and not _NO_TABLE.fullmatch(path.name)
 
 
 def is_folder(given: str | Source, reading: Reading) -> bool:
     """Tell whether this is a folder, or a dict, of tables that each have their own name."""
     source = _source(given)
-    return bool(_reader(source).entries(source, reading)) if isinstance(source, InMemory) else source.is_dir()
+    if isinstance(source, InMemory):
+        return bool(_reader(source).entries(source, reading))
+    return source.is_dir() and not _is_data_set(source)
 
 
 def list_files(paths: Iterable[str | Source], reading: Reading, notes: list[str]) -> list[Source]:
@@ -214,33 +276,45 @@ def list_files(paths: Iterable[str | Source], reading: Reading, notes: list[str]
             found += _reader(source).entries(source, reading)
         else:
             found += _tables_in(source, notes)
+    parts = Counter(
+        path.parent for path in found if isinstance(path, Path) and path.is_file() and is_part(path)
+    )
+    for folder in (folder for folder, count in parts.items() if count > 1):
+        raise InputError(
+            f"{folder} holds the parts of one table. Give them a folder of their own, and name that."
+        )
     return found
 
 
 def _tables_in(folder: Path, notes: list[str]) -> list[Path]:
-    inside = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "~$"))), key=stem)
-    tables = [path for path in inside if _is_table(path)]
+    inside = sorted(visible(folder), key=stem)
+    tables = list(filter(is_table, inside))
+    skipped = listing(sorted(path.name for path in set(inside).difference(tables)), _MOST_NAMED)
     if not tables:
-        raise InputError(f"{folder} holds no table: no file there ends in {', '.join(_READERS)}.")
-    if skipped := sorted(path.name for path in set(inside).difference(tables)):
-        notes.append(f"Skipped in {folder.name or folder}, as no tables: {listing(skipped, _MOST_NAMED)}.")
+        endings = ", ".join(ending for ending in _READERS if ending != ".json")
+        raise InputError(
+            f"{folder} holds no table{skipped and f', only {skipped}'}. Tables end in {endings}."
+        )
+    if skipped:
+        notes.append(f"Skipped in {folder.name or folder}, as no tables: {skipped}.")
     return tables
 
 
-def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in _READERS and not _PROSE.fullmatch(path.name) and not path.is_dir()
-
-
-def open_tables(path: str | Source, reading: Reading) -> list[Table]:
-    """Open a file's tables. Only NumPy's formats can hold more than one."""
-    source = _source(path)
-    if isinstance(source, Path) and not source.is_file():
+def read_source(source: Source, reading: Reading) -> Iterator[Table]:
+    """Yield a source's tables, empty ones too. Each is opened only when it is wanted."""
+    if isinstance(source, Path) and not (source.is_file() or (source.is_dir() and _is_data_set(source))):
         raise InputError(f"{source} {'is not a regular file' if source.exists() else 'does not exist'}.")
     with refusing(source):
-        tables: list[Table] = _reader(source).read_tables(source, reading)
-    if not tables or not all(table.names and table.head for table in tables):
-        raise InputError(f"{source} has no rows of data.")
-    return tables
+        yield from _reader(source).read_tables(source, reading)
+
+
+def open_tables(path: str | Source, reading: Reading) -> Iterator[Table]:
+    """Open a file's tables. Only NumPy's formats can hold more than one."""
+    tables = read_source(_source(path), reading)
+    for table in chain([next(tables, None)], tables):
+        if not (table and table.names and table.head):
+            raise InputError(f"{path} has no rows of data.")
+        yield table
 
 
 def open_table(path: str | Source, reading: Reading) -> Table:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polyfuse.core.codes import Array
+from polyfuse.core.names import ABSENT_WORDS
 
 Column = Any  # A pyarrow array.
 
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(inf|infinity|nan)", re.I | re.A)
+_PERCENT = "[ \xa0\u202f]?%"
+_WORDS = {**dict.fromkeys(ABSENT_WORDS, "nan"), "true": "1", "false": "0"}
+_NUMBER = re.compile(
+    rf"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+|{_PERCENT})?|[-+]?(inf|infinity|nan)", re.I | re.A
+)
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # As an integer prints.
 
 
@@ -23,7 +29,32 @@ def is_number(cell: str) -> bool:
 
 def number(cell: str) -> float:
     """Return a cell's value, or NaN if it is no number."""
-    return float(cell.replace(",", ".")) if is_number(cell) else np.nan
+    return float(without_percent(cell).replace(",", ".")) if is_number(cell) else np.nan
+
+
+def without_percent(cell: str) -> str:
+    """Spell a percentage with an exponent, which rounds as its fraction does. A division would not.
+
+    >>> without_percent("82.48 %")
+    '82.48e-2'
+    """
+    return re.sub(f"{_PERCENT}$", "e-2", cell) if cell.endswith("%") else cell
+
+
+def numbers_of(cells: Column, decimal: str = ".") -> Array:
+    """Return a text column's values, with NaN for an empty cell or a word such as NA.
+
+    Raises `pyarrow.ArrowInvalid` if a cell is no number.
+    """
+    with suppress(pa.ArrowInvalid):
+        if decimal == ".":
+            return values_of(cells.cast(pa.float64()), np.float64, null=np.nan)
+    cells = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
+    if decimal == ",":
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
+    cells = pc.replace_substring_regex(cells, f"{_PERCENT}$", "e-2")
+    meanings = column_of(list(_WORDS.values())).take(pc.index_in(cells, column_of(list(_WORDS))))
+    return values_of(pc.coalesce(meanings, cells).cast(pa.float64()), np.float64, null=np.nan)
 
 
 def values_of(column: Column, dtype: Any, null: float | None = None) -> Array:

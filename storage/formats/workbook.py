@@ -31,7 +31,7 @@ def read_tables(path: Path, reading: Reading) -> list[Table]:
             rows = sheets[0].to_python(skip_empty_area=False) if sheets else []
     csv.writer(copy, delimiter="\t", lineterminator="\n").writerows(map(_cell, row) for row in rows)
     copy.flush()
-    return [Delimited(path, reading.model_copy(update={"delimiter": "\t", "encoding": "utf-8"}), copy)]
+    return [Delimited(path, reading.model_copy(update={"delimiter": "\t"}), copy)]
 
 
 def _cell(value: object) -> object:

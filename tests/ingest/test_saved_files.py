@@ -52,6 +52,10 @@ def workbook(text, above=(), sheets=()):
     return save
 
 
+def typed(text):
+    return pd.read_csv(io.StringIO(text), dtype={"id": str})
+
+
 def commas(text):
     return "," * (len(rows_of(text)[0]) - 1)
 
@@ -88,9 +92,12 @@ SAVED = {
 FORMATS = {
     **{name: (".csv", change) for name, change in SAVED.items()},
     "gzip": (".csv.gz", lambda text: gzip.compress(european(text).encode())),
+    "Unicode text": (".txt", lambda text: text.replace(",", "\t").replace("\n", "\r\n").encode("utf-16")),
+    "feather": (".feather", lambda text: typed(text).to_feather),
+    "JSON Lines": (".jsonl", lambda text: typed(text).to_json(orient="records", lines=True)),
     "xlsx": (".xlsx", workbook),
     "xlsx with a title": (".xlsx", lambda text: workbook(text, above=[["Results"], []])),
-    "parquet": (".parquet", lambda text: pd.read_csv(io.StringIO(text), dtype={"id": str}).to_parquet),
+    "parquet": (".parquet", lambda text: typed(text).to_parquet),
 }
 
 
@@ -155,6 +162,8 @@ def test_a_workbook_with_several_sheets_needs_one_named(read, refused, clean):
         ("a;b / 1,234;5 / 2,345;6", {"decimal": ","}, [[1.234, 5], [2.345, 6]]),
         ("Run 3;; / 1,5;2;3 / 4;5,5;6", {"header": False}, [[1.5, 2, 3], [4, 5.5, 6]]),
         ("Run 3, Monday / a;b;c / 1,5;2,5;0 / 3,5;4,5;7", {}, [[1.5, 2.5, 0], [3.5, 4.5, 7]]),
+        ("a,b / 82.48%,1 / 7%,2", {}, [[0.8248, 1], [0.07, 2]]),
+        ("a;b / 82,48 %;1 / 7\xa0%;2", {}, [[0.8248, 1], [0.07, 2]]),
         ("0,1 / 5,6", {}, [[5, 6]]),
         ("a,b / True,1 / FALSE,2", {}, [[1, 1], [0, 2]]),
     ],
@@ -173,7 +182,7 @@ def test_numbers(read, content, options, expected):
         ),
         ("id,a / x;1,5 / y;2,5", "either ';' or ','.*--delimiter"),
         ("a;b,c / x;1.5,2 / y;2.5,3", "either .*--delimiter"),
-        pytest.param(b"a,b\n" + b"1,2\n" * 200_000 + b"\xe9,2\n", "--encoding", id="late cp1252"),
+        pytest.param("é,b\n".encode() + b"1,2\n" * 200_000 + b"\xe9,2\n", "--encoding", id="two encodings"),
         ("x / 0,5 / 1,5", "--decimal"),
         ("1.5,2.5,a / 3.5,4.5,b", "--no-header"),
         ("p,q,r,s / " + FEATURES, "--skip-rows"),
@@ -182,8 +191,7 @@ def test_numbers(read, content, options, expected):
         (FEATURES + '"9,1,2,3\n10,1,2,3', "quotation mark"),
         (FEATURES + "Total,,3.75,302.5", "totals"),
         ("label,Label,LABEL,a,id,id / 1,1,1,1,1,2", "several columns named 'id'"),
-        (FEATURES.replace("x", "é").encode("cp1252"), "--encoding"),
-        (FEATURES.encode("utf-16"), "--encoding"),
+        (FEATURES.replace("x", "кошка").encode("cp1251"), "--encoding"),
         (FEATURES + "Total,14,3.75,302.5", "totals"),
         ("a,b / 1_2,3", "'1_2' in column 'a'"),
         ("a,b,\n" + "1,2,\n" * 200 + "1,2,3", "column 2 has no name"),
@@ -216,7 +224,9 @@ def test_very_long_lines_are_read(read):
     assert np.array_equal(store.read("features_0"), values)
 
 
-@pytest.mark.parametrize("name", ["a.csv.gz", "a.xlsx", "a.parquet", "a.npy", "a.npz"])
+@pytest.mark.parametrize(
+    "name", ["a.csv.gz", "a.xlsx", "a.parquet", "a.npy", "a.npz", "a.feather", "a.jsonl"]
+)
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 junk", gzip.compress(FEATURES.encode() * 9)[:-20]])
 def test_a_damaged_file_is_named(refused, name, content):
     refused(name, "features", {name: content})
