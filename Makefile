@@ -5,7 +5,7 @@ READY := .venv/.ready
 export PREFECT_SERVER_ANALYTICS_ENABLED := false
 export DO_NOT_TRACK := 1
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-lowest test-newest lint
 
 setup: $(READY)
 
@@ -19,6 +19,17 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests that need no server, with warnings as errors, on the oldest or the newest versions that
+# pyproject.toml allows. Each makes an environment of its own: make test-newest PYTHON=python3.15
+test-lowest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-lowest test-newest: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$@
+	$(BIN)/uv pip compile --quiet --python build/$@ --resolution $(RESOLUTION) --no-deps --extra images \
+		pyproject.toml > build/$@/versions.txt
+	$(BIN)/uv pip install --quiet --python build/$@ --constraint build/$@/versions.txt --editable '.[dev,images]'
+	build/$@/bin/pytest -m 'not servers' -W error $(TESTS)
 
 # mypy and import-linter need the three folders under their installed names.
 build/links:
