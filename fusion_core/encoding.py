@@ -33,9 +33,15 @@ def encode(outputs: Any, truth: Any, *, reject_label: Any = None) -> Encoded:
     ([[0, 2], [1, -2]], [1, 0], ['fox'])
     """
     truth, classes = factorize(_as_truth(truth))
+    labels, others = encode_labels(outputs, classes, reject_label)
+    if len(labels) != len(truth):
+        raise InputError(f"The outputs have {len(labels):,} rows, and the truth has {len(truth):,}.")
+    return Encoded(labels, truth, classes, others)
+
+
+def encode_labels(outputs: Any, classes: Array, reject_label: Any = None) -> tuple[Array, Array]:
+    """Return the codes of outputs[sample, member], and the labels among them that are no class."""
     codes, names = _factorize_outputs(outputs)
-    if len(codes) != len(truth):
-        raise InputError(f"The outputs have {len(codes):,} rows, and the truth has {len(truth):,}.")
     known = {*classes.tolist(), reject_label}
     others = names[np.array([name not in known for name in names.tolist()], bool)]
     if len(others) > _MOST_OTHERS:
@@ -43,8 +49,7 @@ def encode(outputs: Any, truth: Any, *, reject_label: Any = None) -> Encoded:
             f"The outputs hold {len(others):,} labels that the truth never has, such as "
             f"{listing(others, 3)}, and the limit is {_MOST_OTHERS:,}. Are they scores?"
         )
-    labels = _recode(codes, names, [*classes.tolist(), *others.tolist()], reject_label)
-    return Encoded(labels, truth, classes, others)
+    return _recode(codes, names, [*classes.tolist(), *others.tolist()], reject_label), others
 
 
 def encode_as(outputs: Any, classes: Array, others: Array, *, reject_label: Any = None) -> Array:

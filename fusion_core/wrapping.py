@@ -1,40 +1,51 @@
 """A scikit-learn classifier that fuses other scikit-learn classifiers."""
 
+from contextlib import suppress
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import ClassifierMixin
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
-from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
-from sklearn.utils.metaestimators import _BaseComposition
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import Bunch, Tags, get_tags, indexable
+from sklearn.utils.metaestimators import _BaseComposition, _safe_split
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from polyfuse.core.codes import Array
-from polyfuse.core.encoding import encode_as
 from polyfuse.core.errors import InputError
-from polyfuse.core.estimators import RuleFusion
+from polyfuse.core.estimators import RuleFusion, checked_weights, equal_rows, rule_named
+from polyfuse.core.pool import Member, members_of, named_models
 
 
 class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
     """Fits the members, and a fusion rule on outputs that they gave for samples they had not trained on.
 
+    Rules over labels hear each member's own `predict`. The others hear its `predict_proba`, or else the
+    softmax of its `decision_function`, or else its label as if it were sure.
+
     Parameters
     ----------
-    estimators : Classifiers, or (name, classifier) pairs.
+    estimators : Classifiers, (name, classifier) pairs, or an ensemble such as a fitted `BaggingClassifier`.
+        "drop" in place of a classifier leaves it out.
     rule : The rule's name.
     keep : Use only so many members. The others are never refitted or asked.
-    cv : The folds for cross-fitting, as in `cross_val_predict`.
+    cv : The folds for cross-fitting, as in `cross_val_predict`. "prefit" is the same as `prefit=True`.
     prefit : The members are fitted already, on other data than `fit` gets. To mix fitted members with
         unfitted ones, wrap each fitted one in `sklearn.frozen.FrozenEstimator`.
     n_jobs : How many members to fit at once.
+
+    Attributes
+    ----------
+    estimators_ : The fitted members that are used.
+    named_estimators_ : Every member by name: fitted, or "drop" if it is not used.
+    fusion_ : The fitted `RuleFusion`. With a multilabel y, a list of one for each column.
     """
 
     def __init__(
         self,
-        estimators: list[Any],
+        estimators: Any,
         rule: str = "smoothed-bins",
         *,
         keep: int | None = None,
@@ -54,6 +65,7 @@ class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
         return params
 
     def set_params(self, **params: Any) -> Self:
+        self.estimators = params.pop("estimators", self.estimators)
         if self._named:
             self._set_params("estimators", **params)
         else:
@@ -61,91 +73,145 @@ class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
         return self
 
     def __sklearn_clone__(self) -> Self:
-        """A search clones its estimator, which would undo the fitting of prefit members."""
+        """A search clones its estimator, which would undo the fitting of prefit members or of an ensemble."""
         cloned: Self = super().__sklearn_clone__()
-        if self.prefit:
+        if self._prefit or hasattr(self.estimators, "estimators_"):
             cloned.estimators = copy(self.estimators)
         return cloned
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        members = [get_tags(member).input_tags for member in self._members]
-        tags.input_tags.allow_nan = all(member.allow_nan for member in members)
-        tags.input_tags.sparse = all(member.sparse for member in members)
+        with suppress(InputError, TypeError):  # `fit` reports it.
+            models = (model for _, model in named_models(self.estimators))
+            inputs = [get_tags(model).input_tags for model in models if hasattr(model, "__sklearn_tags__")]
+            for name in ("allow_nan", "sparse", "pairwise"):
+                setattr(tags.input_tags, name, bool(inputs) and all(getattr(own, name) for own in inputs))
         return tags
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """With `groups`, a sample's outputs come from members that saw none of its group."""
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """With `groups`, a sample's outputs come from members that saw none of its group.
+
+        `sample_weight` goes to the members and to the rule.
+        """
         validate_data(self, X, y, skip_check_array=True)
-        X, y, groups = indexable(X, column_or_1d(y, warn=True), groups)
-        check_classification_targets(y)
-        self.classes_, members = np.unique(y), self._members
-        parallel = Parallel(n_jobs=self.n_jobs)
-        scores = self._scores(members, X) if self.prefit else self._cross_fit(parallel, X, y, groups)
-        self.fusion_ = RuleFusion(self.rule, keep=self.keep).fit(scores, y, groups)
-        kept = [members[number] for number in self.fusion_.members_]
-        self.estimators_ = kept if self.prefit else parallel(delayed(clone(m).fit)(X, y) for m in kept)
+        self._check_columns(X)
+        if self._named:
+            self._validate_names([name for name, _ in self.estimators])
+        classes, truth = self._learn_classes(y)
+        X, truth, groups = indexable(X, truth, groups)
+        weights = None if sample_weight is None else checked_weights(sample_weight, truth)
+        named = members_of(self.estimators, classes, prefit=self._prefit, multilabel=truth.shape[1] > 1)
+        members, parallel = list(named.values()), Parallel(n_jobs=self.n_jobs)
+        self._hears_labels = rule_named(self.rule).needs == "labels"
+        if self._prefit:
+            answers = np.stack([_ask(member, X, self._hears_labels) for member in members], axis=1)
+        else:
+            answers = self._cross_fit(parallel, members, X, truth, groups, weights)
+        units = equal_rows(X) if groups is None else groups  # Copies must not vouch for each other.
+        self._fusions = [
+            RuleFusion(self.rule, keep=self.keep).fit(
+                _about(answers, target, np.unique(own)), own, units, weights
+            )
+            for target, own in enumerate(truth.T)
+        ]
+        used = np.unique([fusion.members_ for fusion in self._fusions]).tolist()
+        kept = [members[number] for number in used]
+        kept = kept if self._prefit else parallel(delayed(one.fitted)(X, truth, weights) for one in kept)
+        self._kept, self._n_members = dict(zip(used, kept, strict=True)), len(members)
+        self.fusion_ = self._fusions if len(self._fusions) > 1 else self._fusions[0]
+        self.estimators_ = [member.model for member in kept]
+        self.named_estimators_ = Bunch(**{name: "drop" for name, _ in named_models(self.estimators)})
+        self.named_estimators_.update(
+            zip(np.array(list(named))[used].tolist(), self.estimators_, strict=True)
+        )
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        scores = self._all_scores(X)
-        return self.fusion_.predict_proba(scores)
+        """Return probabilities[sample, class]; with a multilabel y, that of each label being there."""
+        found = [(fusion.predict_proba(own), fusion.classes_) for fusion, own in self._by_target(X)]
+        return (
+            found[0][0] if len(found) == 1 else np.column_stack([shares @ codes for shares, codes in found])
+        )
 
     def predict(self, X: Any) -> Array:
-        scores = self._all_scores(X)
-        return self.fusion_.predict(scores)
+        codes = [fusion.predict(own) for fusion, own in self._by_target(X)]
+        return np.asarray(self.classes_[codes[0]]) if len(codes) == 1 else np.column_stack(codes)
+
+    @property
+    def _prefit(self) -> bool:
+        return self.prefit or (isinstance(self.cv, str) and self.cv == "prefit")
 
     @property
     def _named(self) -> bool:
-        return isinstance(self.estimators, list) and all(
-            isinstance(entry, tuple) for entry in self.estimators
-        )
+        listed = isinstance(self.estimators, list)
+        return listed and all(isinstance(entry, list | tuple) for entry in self.estimators)
 
-    @property
-    def _members(self) -> list[Any]:
-        return [entry[1] if isinstance(entry, tuple) else entry for entry in self.estimators]
+    def _check_columns(self, X: Any) -> None:
+        """An ensemble's members know their columns by place alone."""
+        if self._prefit and hasattr(self.estimators, "estimator_"):
+            validate_data(self.estimators, X, reset=False, skip_check_array=True)
 
-    def _cross_fit(self, parallel: Parallel, X: Any, y: Array, groups: Any) -> Array:
-        by_group = groups is not None and isinstance(self.cv, int)
-        splitter = StratifiedGroupKFold(self.cv) if by_group else check_cv(self.cv, y, classifier=True)
-        folds, members = list(splitter.split(X, y, groups)), self._members
+    def _learn_classes(self, y: Any) -> tuple[Array, Array]:
+        """Return the classes, and the truth as codes[sample, target]."""
+        if is_multilabel(y):
+            truth = np.asarray(y.toarray() if hasattr(y, "toarray") else y, int)
+            self.classes_: Any = [np.arange(2)] * truth.shape[1]
+            return np.arange(2), truth
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        return self.classes_, codes[:, None]
+
+    def _cross_fit(
+        self,
+        parallel: Parallel,
+        members: list[Member],
+        X: Any,
+        truth: Array,
+        groups: Any,
+        weights: Array | None,
+    ) -> Array:
+        # Several targets have no one class to stratify by.
+        y = truth[:, 0] if truth.shape[1] == 1 else np.zeros(len(truth), int)
+        splitter = check_cv(self.cv, y, classifier=True)
+        if groups is not None and (self.cv is None or isinstance(self.cv, int | np.integer)):
+            splitter = StratifiedGroupKFold(splitter.n_splits)
+        folds = list(splitter.split(X, y, groups))
         found = parallel(
-            delayed(_held_out_scores)(clone(member), X, y, *fold, self.classes_)
+            delayed(_ask_held_out)(member, X, truth, weights, *fold, self._hears_labels)
             for fold in folds
             for member in members
         )
-        scores = np.full((len(y), len(members), len(self.classes_)), np.nan, np.float32)
+        answers = np.full((len(y), len(members), *found[0].shape[1:]), np.nan, np.float32)
         for number, block in enumerate(found):
-            scores[folds[number // len(members)][1], number % len(members)] = block
-        return scores
+            answers[folds[number // len(members)][1], number % len(members)] = block
+        return answers
 
-    def _scores(self, members: list[Any], X: Any) -> Array:
-        return np.stack([_scores_of(member, X, self.classes_) for member in members], axis=1)
-
-    def _all_scores(self, X: Any) -> Array:
+    def _by_target(self, X: Any) -> list[tuple[RuleFusion, Array]]:
+        """Ask the kept members. Return each target's rule, with their answers about that target."""
         check_is_fitted(self, "fusion_")
-        kept = self._scores(self.estimators_, X)
-        scores = np.full((len(kept), self.fusion_.n_features_in_, len(self.classes_)), np.nan, np.float32)
-        scores[:, self.fusion_.members_] = kept
-        return scores
+        self._check_columns(X)
+        found = np.stack([_ask(member, X, self._hears_labels) for member in self._kept.values()], axis=1)
+        answers = np.full((len(found), self._n_members, *found.shape[2:]), np.nan, np.float32)
+        answers[:, list(self._kept)] = found
+        return [(rule, _about(answers, target, rule.classes_)) for target, rule in enumerate(self._fusions)]
 
 
-def _held_out_scores(member: Any, X: Any, y: Array, train: Array, test: Array, classes: Array) -> Array:
-    return _scores_of(member.fit(_safe_indexing(X, train), y[train]), _safe_indexing(X, test), classes)
+def _ask(member: Member, X: Any, for_labels: bool) -> Array:
+    """Return labels[sample, target] or probabilities[sample, target, class]. NaN is missing."""
+    if not for_labels:
+        return member.probabilities(X).astype(np.float32)
+    codes = member.labels(X)
+    return np.where(codes < 0, np.float32(np.nan), codes.astype(np.float32))
 
 
-def _scores_of(member: Any, X: Any, classes: Array) -> Array:
-    """Return a member's probabilities by class name. It has none for a class that it never saw."""
-    check_is_fitted(member)
-    try:
-        columns = encode_as(np.asarray(member.classes_)[:, None], classes, classes[:0])[:, 0]
-    except InputError as error:
-        raise InputError(f"{type(member).__name__} knows classes that y does not have. {error}") from None
-    own = (
-        member.predict_proba(X)
-        if hasattr(member, "predict_proba")
-        else member.predict(X)[:, None] == member.classes_
-    )
-    scores = np.full((len(own), len(classes)), np.nan, np.float32)
-    scores[:, columns] = own
-    return scores
+def _ask_held_out(
+    member: Member, X: Any, truth: Array, weights: Array | None, train: Array, test: Array, for_labels: bool
+) -> Array:
+    seen, unseen = (_safe_split(member.model, X, None, rows, train)[0] for rows in (train, test))
+    fitted = member.fitted(seen, truth[train], None if weights is None else weights[train])
+    return _ask(fitted, unseen, for_labels)
+
+
+def _about(answers: Array, target: int, classes: Array) -> Array:
+    return answers[:, :, target] if answers.ndim == 3 else answers[:, :, target].take(classes, axis=2)

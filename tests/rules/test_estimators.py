@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from simulated import clusters, noisy_labels
+from simulated import clusters, noisy_labels, noisy_probabilities
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
@@ -22,6 +22,10 @@ FEATURES, CLASSES = clusters(np.random.default_rng(0), 600, separation=0.7)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.filterwarnings("ignore:X has fractions")  # The checks pass raw features for outputs.
+@pytest.mark.filterwarnings(
+    "ignore::RuntimeWarning:sklearn"
+)  # They also pass an infinite y, and empty classes.
 @pytest.mark.parametrize(
     "estimator",
     [
@@ -132,3 +136,90 @@ def test_one_probability_a_member_is_not_taken_for_pairs_of_classes():
     paired = np.stack([1 - single, single], axis=2).reshape(20, 12)
     decided = RuleFusion("mean", flat_scores=True).fit(paired, truth).predict(paired)
     assert decided.tolist() == (single.mean(1) > 0.5).tolist()
+
+
+PAIRS, BINARY = noisy_probabilities(np.random.default_rng(0), 400, [2, 1.5, 1], 2)
+PAIRS = PAIRS.round(1)  # With some ties.
+TABLE = pd.DataFrame(PAIRS[:, :, 1], columns=["forest", "svm", "net"])
+
+
+@pytest.mark.parametrize("rule", ["mean", "vote", "smoothed-bins", "borda", "probability-stacking"])
+@pytest.mark.parametrize("names", [[0, 1], [-1, 1], [False, True], ["No", "Yes"]])
+def test_a_column_of_probabilities_is_that_of_the_positive_class(rule, names):
+    y = np.array(names)[BINARY]
+    expected = RuleFusion(rule).fit(PAIRS, y).predict_proba(PAIRS)
+    assert_allclose(RuleFusion(rule).fit(TABLE, y).predict_proba(TABLE), expected, atol=1e-5)
+
+
+def test_the_positive_class_is_named_or_asked_for():
+    y, mean = np.array(["spam", "ham"])[BINARY], PAIRS.mean(1)[:, ::-1]
+    with pytest.raises(InputError, match="Name it with `positive`"):
+        RuleFusion("mean").fit(TABLE, y)
+    assert_allclose(RuleFusion("mean", positive="ham").fit(TABLE, y).predict_proba(TABLE), mean, atol=1e-6)
+    headed = pd.DataFrame({"p_ham": PAIRS[:, 0, 1], "Spam": PAIRS[:, 1, 0], "ham": PAIRS[:, 2, 1]})
+    assert_allclose(RuleFusion("mean").fit(headed, y).predict_proba(headed), mean, atol=1e-6)
+
+
+def test_labels_and_probabilities_stand_side_by_side():
+    mixed = TABLE.assign(svm=np.array(["no", "yes"])[PAIRS[:, 1].argmax(1)])
+    fusion = RuleFusion("mean").fit(mixed, np.array(["no", "yes"])[BINARY])
+    new = pd.DataFrame({"forest": [0.3, 1.00001], "svm": ["yes", None], "net": [0.2, 0]})
+    assert_allclose(fusion.predict_proba(new)[:, 1], [0.5, 0.5], atol=1e-6)
+    with pytest.raises(InputError, match="outside 0 to 1"):
+        fusion.predict(new.assign(net=[20, 0]))
+
+
+def test_fitting_settles_what_a_column_holds():
+    fusion = RuleFusion("mean").fit(TABLE.assign(net=TABLE.net.round()).to_numpy(), BINARY)
+    assert_allclose(fusion.predict_proba([[1, 1, 0], [1, 1, 0.4]])[:, 1], [2 / 3, 0.8], atol=1e-6)
+    with pytest.raises(InputError, match="where it had labels"):
+        RuleFusion("mean").fit(LABELS[:, :3], TRUTH).predict(TABLE.to_numpy())
+    with pytest.warns(UserWarning, match="no probabilities"):
+        RuleFusion("mean").fit(100 * TABLE + 0.5, BINARY)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_column_for_each_member_and_class_is_recognised(n_classes):
+    scores, truth = noisy_probabilities(np.random.default_rng(0), 100, [2, 1], n_classes)
+    names = [f"{member}_{label}" for member in "ab" for label in range(n_classes)]
+    flat = scores.reshape(100, -1)
+    for table in (flat, pd.DataFrame(flat, columns=names).iloc[:, ::-1]):
+        assert_allclose(RuleFusion("mean").fit(table, truth).predict_proba(table), scores.mean(1), atol=1e-6)
+
+
+def test_real_probabilities_that_agree_are_followed(real_data):
+    fit, test = (
+        pd.read_csv(real_data / f"mammography/{part}.csv", index_col="id") for part in ("fit", "test")
+    )
+    fusion = RuleFusion("mean").fit(fit.drop(columns="label"), fit.label)
+    members = test.drop(columns="label")
+    assert_array_equal(fusion.predict(members), members.mean(axis=1) > 0.5)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_weight_counts_as_so_many_samples(rule):
+    scores, truth = noisy_probabilities(np.random.default_rng(0), 120, [1.5, 1, 0.5], 3)
+    weights = np.random.default_rng(1).integers(3, size=120) * (1 + truth)
+    rows, fusion = np.repeat(np.arange(120), weights), RuleFusion(rule, decay=1)
+    expected = fusion.fit(scores[rows], truth[rows]).predict_proba(scores)
+    assert_allclose(
+        fusion.fit(scores, truth, sample_weight=weights).predict_proba(scores), expected, atol=2e-3
+    )
+
+
+def test_a_heavy_sample_does_not_vouch_for_itself():
+    labels, truth = noisy_labels(np.random.default_rng(0), 300, [0.6] * 30, 2)
+    plain, heavy = (BinsFusion().fit(labels, truth, sample_weight=w).state_["decay"] for w in (None, 20))
+    assert_allclose(heavy, plain)
+
+
+def test_weights_steer_the_choice_of_members_on_any_scale():
+    early = np.arange(600) < 400
+    labels = np.column_stack([np.where(early, TRUTH, 1 - TRUTH), np.where(early, 1 - TRUTH, TRUTH)])
+    fusion, weights = RuleFusion("naive-bayes", keep=1), np.where(early, 0.1, 2.8)
+    assert fusion.fit(labels, TRUTH).members_.tolist() == [0]
+    expected = fusion.fit(labels, TRUTH, sample_weight=weights).predict_proba(labels)
+    assert fusion.members_.tolist() == [1]
+    assert_allclose(fusion.fit(labels, TRUTH, sample_weight=weights / 600).predict_proba(labels), expected)
+    with pytest.raises(ValueError, match="Negative"):
+        fusion.fit(labels, TRUTH, sample_weight=-weights)
