@@ -36,10 +36,21 @@ def append_samples(old: Store, new: Store, writer: StoreWriter) -> Store:
     if "id" in old:
         _append_ids(stores, writer)
     details = {name: value for name, value in old.manifest.items() if name not in _OWN_FIELDS}
+    if "id" not in old:
+        details["batches"] = [*_batches(old), new.digest]
     details["notes"] = list(dict.fromkeys([*old.manifest.get("notes", []), *new.manifest.get("notes", [])]))
     if "failures" in details:
         details["failures"] = [*details["failures"], *new.manifest["failures"]]
     return writer.publish(old.kind, **details | _APPENDERS[old.kind](stores, writer))
+
+
+def has_batch(old: Store, new: Store) -> bool:
+    """Tell whether these very samples were added before. Where there are ids, they show it instead."""
+    return "id" not in old and new.digest in _batches(old)
+
+
+def _batches(store: Store) -> list[str]:
+    return list(store.manifest.get("batches", [store.digest]))
 
 
 def _append_ids(stores: Pair, writer: StoreWriter) -> None:

@@ -1,8 +1,11 @@
-"""Named Zarr arrays with checksummed chunks. A chunk that is absent or damaged is an error, never a value."""
+"""Named Zarr arrays, checksummed throughout. What is absent or damaged is an error, never a value."""
 
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,12 +18,14 @@ from zarr.storage import LocalStore, ObjectStore, StorePath, WrapperStore
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
-from polyfuse.core.interfaces.dataset import chunk_shape
+from polyfuse.core.interfaces.dataset import chunk_shape, layout_of
 from polyfuse.storage.folder import Folder
 
 FORMAT_VERSION = 2
 MANIFEST = "zarr.json"
+CHECKSUM, ARRAY_CHECKSUMS = "checksum", "array_checksums"  # Of a manifest, and of each array's metadata.
 _TRIAL_VALUES = 2**14
+_SIGNS_OF_DAMAGE = (ValueError, RuntimeError, TypeError, LookupError, AttributeError, FileNotFoundError)
 
 
 class _WholeChunks(WrapperStore[Any]):
@@ -29,10 +34,21 @@ class _WholeChunks(WrapperStore[Any]):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        found = await super().get(key, prototype, byte_range)
-        if found is None:
-            raise ValueError(f"{key} is missing")
-        return found
+        return _present(key, await super().get(key, prototype, byte_range))
+
+    def get_sync(self, key: str, **options: Any) -> Buffer | None:
+        return _present(key, self._store.get_sync(key, **options))
+
+
+def _present(key: str, found: Buffer | None) -> Buffer:
+    if found is None:
+        raise ValueError(f"{key} is missing")
+    return found
+
+
+def _checksum(record: Any) -> str:
+    """Hash what a piece of JSON says, and not how it is spaced."""
+    return hashlib.sha256(json.dumps(json.loads(json.dumps(record))).encode()).hexdigest()
 
 
 def _compresses(values: Array) -> bool:
@@ -96,17 +112,41 @@ class Arrays:
         self.write(name, ..., values)
 
     def read(self, name: str, where: Any = ...) -> Array:
-        try:
+        with self.refusing_damage(f"array '{name}'"):
             return np.asarray(self._open(name, writing=False)[where])
-        except (ValueError, RuntimeError, TypeError, KeyError, FileNotFoundError) as error:
+
+    def layout(self, name: str) -> dict[str, Any]:
+        """Return an array's shape, type and dimensions, in JSON's types."""
+        with self.refusing_damage(f"array '{name}'"):
+            array: Any = self._open(name, writing=False)
+            return layout_of(array.shape, array.dtype, array.metadata.dimension_names)
+
+    @contextmanager
+    def refusing_damage(self, what: str = "its manifest") -> Iterator[None]:
+        """Turn whatever goes wrong in making sense of stored data into one refusal."""
+        try:
+            yield
+        except InputError:
+            raise
+        except _SIGNS_OF_DAMAGE as error:
+            cause = f"{error} is missing" if type(error) is KeyError else error
             raise InputError(
-                f"{self.folder} is damaged: array '{name}' cannot be read ({error}). Write it again."
+                f"{self.folder} is damaged: {what} cannot be read ({cause}). Write it again."
             ) from error
 
-    def seal(self, **attributes: Any) -> None:
-        attributes = {"format_version": FORMAT_VERSION, **attributes}
+    def seal(self, *, like: str | None = None, **attributes: Any) -> None:
+        """Write the manifest, once every array is complete. `like` is as in `Folder.put`."""
+        found = {
+            name: json.loads((self.folder / name).get(MANIFEST) or b"{}") for name in self.folder.names()
+        }
+        checksums = {
+            name: _checksum(node) for name, node in found.items() if node.get("node_type") == "array"
+        }
+        attributes = {"format_version": FORMAT_VERSION, **attributes, ARRAY_CHECKSUMS: checksums}
+        attributes[CHECKSUM] = _checksum(attributes)
         group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-        self.folder.put(MANIFEST, json.dumps(group, indent=1, allow_nan=False).encode())
+        text = json.dumps(group, indent=1, allow_nan=False)
+        self.folder.put(MANIFEST, text.encode(), flush=not self.folder.is_work, like=like)
 
     def attributes(self) -> dict[str, Any]:
         """Return what `seal` recorded, and refuse a group that is unfinished or not ours."""
@@ -124,7 +164,19 @@ class Arrays:
                 f"{self.folder} has format {attributes['format_version']}, and this polyfuse reads up to "
                 f"format {FORMAT_VERSION}. Upgrade polyfuse."
             )
+        if CHECKSUM in attributes or ARRAY_CHECKSUMS in attributes:  # Release 0.1.0 wrote neither.
+            if attributes.pop(CHECKSUM, None) != _checksum(attributes):
+                raise InputError(
+                    f"{self.folder} is damaged: its {MANIFEST} has been changed. Write it again."
+                )
+            attributes.pop(ARRAY_CHECKSUMS, None)
         return attributes
+
+    @cached_property
+    def _checksums(self) -> dict[str, str]:
+        """Those of the arrays' metadata. A group that is still being written has none."""
+        text = self.folder.get(MANIFEST)
+        return dict(json.loads(text)["attributes"].get(ARRAY_CHECKSUMS, {})) if text else {}
 
     def _path(self, name: str, *, writing: bool) -> StorePath:
         if self.folder.local:
@@ -136,6 +188,22 @@ class Arrays:
 
     def _open(self, name: str, *, writing: bool) -> zarr.Array[Any]:
         if (name, writing) not in self._opened:
-            array = zarr.Array.open(self._path(name, writing=writing))
+            if (text := (self.folder / name).get(MANIFEST)) is None:
+                raise ValueError(f"{name}/{MANIFEST} is missing")
+            metadata = json.loads(text)
+            if not writing:
+                _check_metadata(metadata, self._checksums.get(name))
+            array = zarr.Array.from_dict(self._path(name, writing=writing), metadata)
             self._opened[name, writing] = array.with_config({"write_empty_chunks": True})
         return self._opened[name, writing]
+
+
+def _check_metadata(metadata: dict[str, Any], checksum: str | None) -> None:
+    if checksum is None:  # Then all that can be seen is whether the chunks are read as they were written.
+        first, *_, last = metadata["codecs"]
+        order = first.get("configuration", {}).get("endian", "little")
+        intact = first["name"] in ("bytes", "vlen-utf8") and order == "little" and last["name"] == "crc32c"
+    else:
+        intact = _checksum(metadata) == checksum
+    if not intact:
+        raise ValueError(f"its {MANIFEST} has been changed")

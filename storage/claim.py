@@ -1,9 +1,9 @@
-"""One writer at a time, and nothing replaced unless asked."""
+"""One writer at a time."""
 
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
@@ -16,20 +16,6 @@ from polyfuse.storage.folder import FENCES, Folder
 
 LOCK = ".lock"
 LEASE_SECONDS = 20.0  # How long a writer on S3 may be silent before another takes its place.
-
-
-@contextmanager
-def claim(folder: Folder, *, overwrite: bool, is_leftover: Callable[[str], bool]) -> Iterator[None]:
-    """Hold a folder for writing. What an interrupted writer left behind does not count as an output."""
-    with lock(folder):
-        if not overwrite:
-            require_empty(folder, is_leftover)
-        yield
-
-
-def require_empty(folder: Folder, is_leftover: Callable[[str], bool]) -> None:
-    if any(name != LOCK and not is_leftover(name) for name in folder.names()):
-        raise InputError(f"{folder} already exists. Choose another output, or pass --overwrite.")
 
 
 def lock(folder: Folder) -> AbstractContextManager[None]:

@@ -1,82 +1,76 @@
 """Writes columns of decisions to CSV, Parquet or Zarr, whole or not at all."""
 
-import os
-import tempfile
-import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import csv
+import gzip
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import IO, BinaryIO, NamedTuple
 
 import numpy as np
-import obstore
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from obstore.exceptions import AlreadyExistsError
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
+from polyfuse.storage import disk
 from polyfuse.storage.arrays import MANIFEST, Arrays
-from polyfuse.storage.claim import LOCK, claim
-from polyfuse.storage.folder import Folder
+from polyfuse.storage.claim import LOCK
+from polyfuse.storage.folder import WORK, Folder
 from polyfuse.storage.formats.text import Column, column_of, flags, is_number
+from polyfuse.storage.guard import FileKind, FolderKind, Inputs, claim, guard
+from polyfuse.storage.parts import decisions_parts
 from polyfuse.storage.store import RowWriter
+from polyfuse.storage.swap import PRODUCTS, swap
+from polyfuse.storage.temporary import temporary_folder
+from polyfuse.storage.whole_file import whole_file
 
 Blocks = Iterable[dict[str, Array]]
 
 _FORMULA = r"(?s)^\s*[-+=@].|^[\t\r]"
-_WORK = ".partial"
+# All decisions have these columns. A model's predictions may have the first three, but not the others.
+_OWN_COLUMNS = {"id", "label", "confidence", "rejected", "reason"}
+_HEADER_BYTES = 2**12
+_ZARR = FolderKind("a Zarr group of decisions", decisions_parts, MANIFEST)
+
+
+class _Format(NamedTuple):
+    write: Callable[[pa.NativeFile, Blocks], None]
+    columns: Callable[[BinaryIO], list[str]]  # Of an existing file.
+    compression: str | None = None
+
+    @property
+    def kind(self) -> FileKind:
+        return FileKind("a file of decisions", lambda file: set(self.columns(file)) >= _OWN_COLUMNS)
+
+
+def guard_decisions(location: str, *, overwrite: bool, inputs: Inputs) -> None:
+    """Refuse, before any work, an output that `write_decisions` must not write."""
+    target = Folder.at(location)
+    file_format = _format_of(target)
+    guard(target, file_format.kind if file_format else _ZARR, overwrite=overwrite, inputs=inputs)
 
 
 def write_decisions(location: str, blocks: Blocks, *, overwrite: bool) -> None:
     """Write blocks of equal columns in the format that `location` ends in. Masked entries are empty."""
     target = Folder.at(location)
-    name = target.uri.lower()
-    if name.endswith(".zarr"):
+    if not (file_format := _format_of(target)):
         return _write_zarr(target, blocks, overwrite)
-    suffix = next((suffix for suffix in _FILE_WRITERS if name.endswith(suffix)), None)
-    if suffix is None:
-        raise InputError(f"The output {target} must end in {', '.join(_FILE_WRITERS)} or .zarr.")
-    with _whole_file(target, overwrite) as path, pa.output_stream(path, _COMPRESSION.get(suffix)) as stream:
-        return _FILE_WRITERS[suffix](stream, blocks)
+    with (
+        whole_file(target, file_format.kind, overwrite=overwrite) as path,
+        pa.output_stream(path, file_format.compression) as stream,
+    ):
+        return file_format.write(stream, blocks)
 
 
-@contextmanager
-def _whole_file(target: Folder, overwrite: bool) -> Iterator[Path]:
-    """Yield a temporary path, and put its content at `target` once it is complete."""
-    home, _, name = target.uri.replace(os.sep, "/").rpartition("/")
-    taken = InputError(f"{target} already exists. Choose another output, or pass --overwrite.")
-    if target.local and target.local.is_dir():
-        raise InputError(f"{target} is a folder, and the output is a file. Choose another output.")
-    if not overwrite and (target.local.exists() if target.local else name in Folder(home).names()):
-        raise taken
-    folder = target.local.parent if target.local else Path(tempfile.gettempdir())
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f".{uuid.uuid4().hex}{_WORK}"
-    try:
-        path.touch(0o666 if target.local else 0o600)
-        yield path
-        if not target.local:
-            obstore.put(*target.locate(), path, mode="overwrite" if overwrite else "create")
-        elif overwrite:
-            path.replace(target.local)
-        else:
-            _move_unless_taken(path, target.local)
-    except (FileExistsError, AlreadyExistsError):
-        raise taken from None
-    finally:
-        path.unlink(missing_ok=True)
-
-
-def _move_unless_taken(path: Path, target: Path) -> None:
-    try:
-        target.hardlink_to(path)
-    except FileExistsError:
-        raise
-    except OSError:  # The file system has no links.
-        target.touch(exist_ok=False)
-        path.replace(target)
+def _format_of(target: Folder) -> _Format | None:
+    """Return None for Zarr, which is no single file."""
+    for ending, file_format in {**_FORMATS, ".zarr": None}.items():
+        if target.uri.lower().endswith(ending):
+            return file_format
+    raise InputError(f"The output {target} must end in {', '.join(_FORMATS)} or .zarr.")
 
 
 def _column(values: Array) -> Column:
@@ -125,26 +119,45 @@ def _write_parquet(stream: pa.NativeFile, blocks: Blocks) -> None:
             writer.write_batch(batch.select(first.schema.names).cast(first.schema))
 
 
+def _csv_columns(file: IO[bytes] | gzip.GzipFile) -> list[str]:
+    return next(csv.reader(file.read(_HEADER_BYTES).decode(errors="replace").splitlines()[:1]), [])
+
+
+def _parquet_columns(file: BinaryIO) -> list[str]:
+    import pyarrow.parquet as pq
+
+    return list(pq.read_schema(file).names)
+
+
 def _write_zarr(target: Folder, blocks: Blocks, overwrite: bool) -> None:
-    with claim(target, overwrite=overwrite, is_leftover=_WORK.__eq__):
-        old = [name for name in target.names() if name not in (LOCK, _WORK)]
-        if old and MANIFEST not in old and _WORK not in target.names():
-            raise InputError(f"{target} holds files that are not Zarr arrays. Choose another output.")
-        work = target / _WORK
-        target.remove(_WORK)
-        try:
-            writer = RowWriter(Arrays(work))
-            for block in blocks:
-                for name, values in block.items():
-                    writer.append(name.replace("/", "_"), _filled(values), ["sample"])
-            writer.flush()
-            for name in sorted(old, key=MANIFEST.__ne__):  # The manifest goes first.
-                target.remove(name)
-            for name in work.names():
-                work.move(name, target)
-            Arrays(target).seal(kind="decisions")
-        finally:
-            target.remove(_WORK)
+    guard(target, _ZARR, overwrite=overwrite)
+    with temporary_folder(target, shared=True) as draft:
+        writer = RowWriter(Arrays(draft))
+        for block in blocks:
+            for name, values in block.items():
+                writer.append(name.replace("/", "_"), _filled(values), ["sample"])
+        writer.flush()
+        writer.arrays.seal(kind="decisions")
+        with claim(target, _ZARR, overwrite=overwrite):
+            target.remove(WORK)
+            old = decisions_parts(target)
+            if draft.local and target.local:
+                disk.settle(draft.local, target.local)
+                if {*target.names()} <= {LOCK, *old} and _exchange(draft.local, target.local):
+                    return
+            for name in {*draft.names()} - {MANIFEST}:
+                draft.move(name, target / WORK / PRODUCTS / "new")
+            swap(target, "new", MANIFEST, draft.get(MANIFEST) or b"", old)
+
+
+def _exchange(draft: Path, target: Path) -> bool:
+    """Other programs read decisions, and they finish no swap. So it is one step wherever it can be."""
+    with suppress(OSError):
+        (draft / LOCK).hardlink_to(target / LOCK)  # The new folder is locked from its first moment.
+        if disk.exchange(draft, target):
+            return True
+        (draft / LOCK).unlink()
+    return False
 
 
 def _filled(values: Array) -> Array:
@@ -155,9 +168,8 @@ def _filled(values: Array) -> Array:
     return filled
 
 
-_COMPRESSION = {".csv.gz": "gzip"}
-_FILE_WRITERS: dict[str, Callable[[pa.NativeFile, Blocks], None]] = {
-    ".csv": _write_csv,
-    ".csv.gz": _write_csv,
-    ".parquet": _write_parquet,
+_FORMATS = {
+    ".csv": _Format(_write_csv, _csv_columns),
+    ".csv.gz": _Format(_write_csv, lambda file: _csv_columns(gzip.GzipFile(fileobj=file)), "gzip"),
+    ".parquet": _Format(_write_parquet, _parquet_columns),
 }

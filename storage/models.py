@@ -22,14 +22,10 @@ def save_model(model: Model, target: Arrays) -> None:
 
 def load_model(arrays: Arrays) -> Model:
     saved = arrays.attributes()
-    try:
+    with arrays.refusing_damage("its model"):
         model: Model = (
             from_plain(saved["model"], arrays.read) if "model" in saved else from_format_1(saved, arrays)
         )
-    except InputError:
-        raise
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{arrays.folder} is damaged ({error!r}). Write it again.") from error
     return model
 
 

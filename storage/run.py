@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 
 from polyfuse.core.errors import InputError
+from polyfuse.storage import disk
 from polyfuse.storage.arrays import FORMAT_VERSION, Arrays
-from polyfuse.storage.claim import lock, require_empty
-from polyfuse.storage.folder import Folder
+from polyfuse.storage.folder import WORK, Folder
+from polyfuse.storage.guard import FolderKind, Inputs, claim
+from polyfuse.storage.parts import FUSER as FUSER
+from polyfuse.storage.parts import REPORT as REPORT
+from polyfuse.storage.parts import RESULTS as RESULTS
+from polyfuse.storage.parts import SUMMARY as SUMMARY
+from polyfuse.storage.parts import own_attributes, run_parts
+from polyfuse.storage.swap import KEY, PRODUCTS, finish_swap, recover, swap
 
-SUMMARY, REPORT, RESULTS, FUSER = "summary.json", "report.html", "results.zarr", "fuser.zarr"
-_PRODUCTS = (SUMMARY, REPORT, RESULTS, FUSER, "candidates.csv")
-WORK = ".partial"
-_KEY = "key"  # Names the work that may be resumed.
-_CLEARING = "clearing"  # While it exists, what is in the run's folder belongs to the earlier run.
+_RUN = FolderKind("a run", run_parts, SUMMARY)
 
 
 class Run:
@@ -32,71 +35,55 @@ class Run:
     def _place(self, key: str) -> None:
         # A killed run's last tasks may still be writing, so work with another key goes to other folders.
         self._key = key
-        self.products = self.work / "products" / key  # All that is in here is published.
+        self.products = self.work / PRODUCTS / key  # All that is in here is published.
         self.scratch = self.work / "scratch" / key  # Outlives an interruption. Never published.
         self.results = Arrays(self.products / RESULTS)
         self.fuser = Arrays(self.products / FUSER)
 
     def resume(self, key: str) -> None:
         """Keep an interrupted run's work only if it had the same key: a hash of inputs and parameters."""
-        if self.work.get(_KEY) != key.encode():
-            for name in (_KEY, "scratch", "products"):
+        if self.work.get(KEY) != key.encode():
+            for name in (KEY, "scratch", PRODUCTS):
                 self.work.remove(name)
-            self.work.put(_KEY, key.encode())
+            self.work.put(KEY, key.encode())
         self._place(key)
 
-    def publish(self, summary: dict[str, Any], report: str) -> None:
-        """Write all that is left to write, and only then touch the earlier run."""
+    def publish(self, summary: dict[str, Any], report: str, *, templates: bool = True) -> None:
+        """Write all that is left to write, and only then touch the earlier run.
+
+        `templates` says that the fuser was made from features, which makes it private.
+        """
         text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=1, allow_nan=False)
-        self.results.seal()
         self.products.put(REPORT, report.encode())
-        self.work.put(_KEY, self._key.encode())
-        self.work.put(_CLEARING, b"")
-        self.folder.put(f"{WORK}/{SUMMARY}", text.encode())  # From here on the run counts as finished.
-        _move_in(self.folder)
-
-
-def _move_in(folder: Folder) -> None:
-    """Put a finished run in its place. Wherever this is cut short, calling it again completes it."""
-    work = folder / WORK
-    if work.get(SUMMARY) is None:
-        return
-    if key := work.get(_KEY):
-        products = work / "products" / key.decode()
-        if work.get(_CLEARING) is not None:
-            for name in (*_PRODUCTS, *products.names()):
-                folder.remove(name)
-            work.remove(_CLEARING)
-        for name in products.names():
-            products.move(name, folder)
-        work.remove(_KEY)
-    work.move(SUMMARY, folder)
-    folder.remove(WORK)
+        self.results.seal(files=sorted({*self.products.names(), RESULTS}), templates=templates)
+        if (new := self.products.local) and (old := self.folder.local):
+            # If earlier templates are open to others, their owner has opened them.
+            closing = templates and not own_attributes(self.folder / RESULTS).get("templates")
+            for name in self.products.names():
+                private = name == FUSER and templates and (closing or not (old / name).exists())
+                disk.settle(new / name, old / name, disk.templates_mask() if private else 0)
+        swap(self.folder, self._key, SUMMARY, text.encode(), run_parts(self.folder))
 
 
 @contextmanager
-def write_run(folder: Folder, *, overwrite: bool) -> Iterator[Run]:
+def write_run(folder: Folder, *, overwrite: bool, inputs: Inputs = ()) -> Iterator[Run]:
     """Claim a run's folder. An earlier run there stays whole until the new one is complete."""
-    with lock(folder):
-        _move_in(folder)
-        if not overwrite:
-            require_empty(folder, WORK.__eq__)
+    with claim(folder, _RUN, overwrite=overwrite, inputs=inputs):
         try:
+            if folder.local:
+                disk.close_folder(folder.local / WORK)  # It may hold a copy of the input.
             yield Run(folder)
-        except BaseException:
+        finally:
             with suppress(Exception):  # The first failure is the one to report.
-                _move_in(folder)
-                if (folder / WORK).get(_KEY) is None or not (folder / WORK / "scratch").names():
+                finish_swap(folder, SUMMARY)
+                if (folder / WORK).get(KEY) is None or not (folder / WORK / "scratch").names():
                     folder.remove(WORK)  # There is nothing to resume.
-            raise
 
 
 def read_summary(folder: Folder) -> dict[str, Any]:
     """Return a finished run's summary, and refuse anything else."""
-    text = folder.get(SUMMARY)
-    if text is None and (folder / WORK).get(SUMMARY):  # Its writer was killed while moving it in.
-        with lock(folder):
-            _move_in(folder)
+    if (text := folder.get(SUMMARY)) is None:
+        recover(folder, SUMMARY)
         text = folder.get(SUMMARY)
     if text is None:
         raise InputError(f"{folder} is not a finished run: it has no {SUMMARY}.")

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import re
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,14 @@ from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset, block_rows, chunk_shape, layout_of
 from polyfuse.core.reduction import slices
-from polyfuse.storage.arrays import MANIFEST, Arrays
-from polyfuse.storage.claim import claim
-from polyfuse.storage.folder import Folder
+from polyfuse.storage import disk
+from polyfuse.storage.arrays import CHECKSUM, MANIFEST, Arrays
+from polyfuse.storage.folder import WORK, Folder
+from polyfuse.storage.guard import FolderKind, Inputs, claim
+from polyfuse.storage.parts import VERSION, own_attributes, store_parts
 
-_VERSION = re.compile(r"v\d{10}-[0-9a-f]{8}")
+_STORE = FolderKind("a store", store_parts, MANIFEST)
 _SUPERSEDED = ".superseded"  # In an old version: since when.
-_ASIDE = ".aside"
 _GRACE_SECONDS = 24 * 3600
 
 
@@ -58,13 +59,31 @@ class Store(Dataset):
         manifest = Arrays(root).attributes()
         if "version" not in manifest:
             raise InputError(f"{root} is not a store of samples. Make one with 'polyfuse ingest'.")
-        return cls(Arrays(root / manifest["version"]), manifest)
+        return cls(_version_of(root, manifest), manifest)
 
     def blocks(self, name: str) -> Iterator[Array]:
         """Yield a whole array, a few chunks of rows at a time."""
         n_rows, *row_shape = self.shape(name)
         for rows in slices(n_rows, block_rows(row_shape, self.dtype(name))):
             yield self.read(name, rows)
+
+
+def _version_of(root: Folder, manifest: dict[str, Any]) -> Arrays:
+    """Return the arrays that a manifest names, if they are as it says. In 0.1.0 it had no checksum."""
+    with Arrays(root).refusing_damage():
+        arrays, layouts = Arrays(root / manifest["version"]), manifest["arrays"]
+        if not VERSION.fullmatch(manifest["version"]) or not (manifest["kind"] and manifest["digest"]):
+            raise ValueError("it names no version")
+        for name in {*arrays.folder.names()} - {*layouts}:
+            if name != WORK and (arrays.folder / name).get(MANIFEST):
+                raise ValueError(f"it does not list the array '{name}'")
+        widths = {f"feature_{n}": view["width"] for n, view in enumerate(manifest.get("views", []))}
+        sizes = {"sample": manifest["rows"], **widths}
+        for name, layout in layouts.items():
+            axes = zip(layout["dimensions"], layout["shape"], strict=True)
+            if layout != arrays.layout(name) or any(sizes.setdefault(axis, n) != n for axis, n in axes):
+                raise ValueError(f"it disagrees with the array '{name}'")
+    return arrays
 
 
 class RowWriter:
@@ -164,17 +183,31 @@ class StoreWriter(RowWriter):
             **details,
         }
         self.arrays.seal()
+        self._settle(templates=kind == "features")
         self.published = True  # First, so that an interruption cannot delete what the manifest names.
-        Arrays(self._root).seal(**manifest)
+        Arrays(self._root).seal(like=f"{self.version}/{MANIFEST}", **manifest)
         return Store(self.arrays, manifest)
+
+    def _settle(self, templates: bool) -> None:
+        """Flush the new version, and give it the store's permissions, or private ones for templates."""
+        if not (root := self._root.local) or self._root.is_work:
+            return
+        earlier = own_attributes(self._root)
+        # If earlier templates are open to others, their owner has opened them. In 0.1.0 they all were.
+        opened = earlier.get("kind") == "features" and CHECKSUM in earlier
+        mask = disk.templates_mask() if templates and not opened else 0
+        for path in filter(Path.exists, (root, root / MANIFEST)):
+            disk.set_access(path, path.stat(), mask)
+        disk.settle(root / self.version, root, mask)
+        self._root.flush()
 
     @contextmanager
     def aside(self) -> Iterator["StoreWriter"]:
         """Yield a writer for a temporary store, in a place that workers can reach too."""
         try:
-            yield StoreWriter(self.arrays.folder / _ASIDE)
+            yield StoreWriter(self.arrays.folder / WORK)
         finally:
-            self.arrays.folder.remove(_ASIDE)
+            self.arrays.folder.remove(WORK)
 
     def _hash(self, name: str, values: Array) -> None:
         if values.dtype.kind in "OUT":
@@ -184,14 +217,18 @@ class StoreWriter(RowWriter):
 
 
 @contextmanager
-def write_store(root: Folder, *, overwrite: bool = False, keep_old: bool = False) -> Iterator[StoreWriter]:
+def write_store(
+    root: Folder, *, overwrite: bool = False, keep_old: bool = False, inputs: Inputs = ()
+) -> Iterator[StoreWriter]:
     """Claim a store for a new version. Unless that gets published, the store stays as it was.
 
     `keep_old` leaves each version in place for a day after it was superseded, for readers that pinned it.
     """
-    with claim(root, overwrite=overwrite, is_leftover=lambda name: bool(_VERSION.fullmatch(name))):
+    with claim(root, _STORE, overwrite=overwrite, inputs=inputs):
         writer = StoreWriter(root)
         try:
+            if root.local:
+                disk.close_folder(root.local / writer.version)  # Until it is known to hold no templates.
             yield writer
         finally:
             if not writer.published:
@@ -201,7 +238,7 @@ def write_store(root: Folder, *, overwrite: bool = False, keep_old: bool = False
 
 
 def _prune(root: Folder, current: str, grace: float) -> None:
-    for version in filter(_VERSION.fullmatch, root.names()):
+    for version in filter(VERSION.fullmatch, root.names()):
         if version == current:
             continue
         superseded = (root / version).get(_SUPERSEDED)
@@ -214,4 +251,4 @@ def _prune(root: Folder, current: str, grace: float) -> None:
 def is_store(location: str) -> bool:
     """Tell a store, finished or not, from plain files."""
     names = Folder.at(location).names()
-    return MANIFEST in names or any(_VERSION.fullmatch(name) for name in names)
+    return MANIFEST in names or any(VERSION.fullmatch(name) for name in names)

@@ -1,9 +1,6 @@
 """`polyfuse apply`: a saved fuser or gallery on new data."""
 
-import tempfile
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -19,11 +16,12 @@ from polyfuse.flows.jobs.options import Data, Location, Overwrite, Scheduler, Wo
 from polyfuse.flows.report.model import Report
 from polyfuse.flows.report.observer import observer
 from polyfuse.storage.arrays import MANIFEST
-from polyfuse.storage.decisions import write_decisions
+from polyfuse.storage.decisions import guard_decisions, write_decisions
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.models import load_model, model_in
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.run import read_summary
+from polyfuse.storage.temporary import temporary_folder
 
 # Each has `decide(fuser, store, executor)`, which yields blocks of columns in the data's order.
 _DECIDERS = {"matchers": "matchers", "gallery": "identification"}
@@ -41,19 +39,18 @@ def apply(
 ) -> dict[str, Any]:
     """Run a saved fuser or gallery on new data."""
     folder, fuser = Folder.at(run), model_in(run)
+    guard_decisions(output, overwrite=overwrite, inputs=[run, *data, reading.truth])
     summary = read_summary(folder)
     saved = fuser.attributes()
     model = None if saved["kind"] in _DECIDERS else load_model(fuser)
     reading = reading.after(model.habits if model else saved["reading"])
-    with ExitStack() as stack:
-        # Plain files are ingested first, to a place that the workers can read.
-        if scheduler:
-            home, name = Folder(Folder.at(output).uri.rpartition("/")[0]), f".polyfuse-{uuid.uuid4().hex}"
-            stack.callback(home.remove, name)
-        else:
-            home, name = Folder.at(stack.enter_context(tempfile.TemporaryDirectory())), "data"
-        executor = stack.enter_context(connect(scheduler, workers))
-        store = open_data(data, reading, home / name, executor)
+    with (
+        temporary_folder(
+            Folder.at(output), shared=bool(scheduler)
+        ) as copy,  # Where plain files are ingested.
+        connect(scheduler, workers) as executor,
+    ):
+        store = open_data(data, reading, copy, executor)
         for arrays in (fuser, store.arrays):
             executor.require(arrays.folder, MANIFEST)
         if model:  # Each worker loads the model once, so that it is never sent with a task.

@@ -25,7 +25,10 @@ def diversity(
     scheduler: Scheduler = None,
 ) -> dict[str, Any]:
     """Measure how much each pair of members repeats the other, and group the redundant ones."""
-    with start("diversity", output, overwrite=overwrite, scheduler=scheduler, workers=workers) as session:
+    paths = [*data, reading.truth]
+    with start(
+        "diversity", output, paths, overwrite=overwrite, scheduler=scheduler, workers=workers
+    ) as session:
         store = session.open(data, reading)
         if "truth" not in store:
             raise InputError(

@@ -89,7 +89,10 @@ def evaluate(
     """Compare fusion rules on held-out data, and save the best fuser."""
     edges = valid_rank_edges(rank_edges)
     promised = _parse_promise(promise) if promise else None
-    with start("evaluate", output, overwrite=overwrite, scheduler=scheduler, workers=workers) as session:
+    paths = [*data, reading.truth]
+    with start(
+        "evaluate", output, paths, overwrite=overwrite, scheduler=scheduler, workers=workers
+    ) as session:
         store = session.open(data, reading)
         if promised and promised[0] != _MEASURES[store.kind]:
             raise InputError(

@@ -24,6 +24,7 @@ from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import Store, StoreWriter
 
 if TYPE_CHECKING:
+    from polyfuse.storage.contact_sheet import ContactSheet
     from polyfuse.storage.formats.images import ImageFile
 
 _IMAGES_PER_TASK = 64
@@ -42,14 +43,12 @@ def ingest_images(
     writer: StoreWriter,
     executor: Executor,
     *,
-    contact_sheet: str | None = None,
-    overwrite: bool = False,
+    sheet: "ContactSheet | None" = None,
 ) -> Store:
     """Extract every image's views. An image that gives none gets no row, and is listed as a failure."""
-    from polyfuse.storage.formats.images import ContactSheet, find_images
+    from polyfuse.storage.formats.images import find_images
 
     views = _pipeline(kind).VIEWS
-    sheet = ContactSheet(contact_sheet, overwrite=overwrite) if contact_sheet else None
     files, notes = find_images(Path(folder).expanduser().resolve())
     _require_shared(files, executor)
     acquired: list[ImageFile] = []
@@ -99,7 +98,7 @@ def _require_shared(files: list["ImageFile"], executor: Executor) -> None:
 
 def _batches(files: list["ImageFile"], executor: Executor) -> list[list[tuple["ImageFile", bool]]]:
     """Share out the files, each with whether it is in the even sample that a contact sheet shows."""
-    from polyfuse.storage.formats.images import SHEET_TILES
+    from polyfuse.storage.contact_sheet import SHEET_TILES
 
     every = math.ceil(len(files) / SHEET_TILES)
     marked = [(file, index % every == 0) for index, file in enumerate(files)]
@@ -108,7 +107,8 @@ def _batches(files: list["ImageFile"], executor: Executor) -> list[list[tuple["I
 
 
 def _extract_batch(kind: str, with_sheet: bool, batch: list[tuple["ImageFile", bool]]) -> list[_Outcome]:
-    from polyfuse.storage.formats.images import read_image, sheet_tile
+    from polyfuse.storage.contact_sheet import sheet_tile
+    from polyfuse.storage.formats.images import read_image
 
     pipeline = _pipeline(kind)
     import_module("cv2").setNumThreads(0)  # Dask's threads already fill the cores.

@@ -73,7 +73,10 @@ def identify(
     scheduler: Scheduler = None,
 ) -> dict[str, Any]:
     """Enrol a gallery, rank its users for each probe, and save the gallery for `apply`."""
-    with start("identify", output, overwrite=overwrite, scheduler=scheduler, workers=workers) as session:
+    paths = [gallery, probes, reading.truth]
+    with start(
+        "identify", output, paths, overwrite=overwrite, scheduler=scheduler, workers=workers
+    ) as session:
         store = session.open([gallery], reading, "gallery")
         require_features(store)
         roster, columns = roster_of(store), column_names(store)

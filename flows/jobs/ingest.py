@@ -1,6 +1,7 @@
 """`polyfuse ingest`: plain files in, a store out."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -40,8 +41,18 @@ def ingest(
         raise InputError("--contact-sheet is for images.")
     root = Folder.at(output)
     append = append and MANIFEST in root.names()
+    inputs = [*paths, reading.truth]
+    sheet = None
+    if contact_sheet:
+        from polyfuse.storage.contact_sheet import ContactSheet
+
+        sheet = ContactSheet(contact_sheet, overwrite=overwrite, inputs=inputs)
+        if root in sheet.target.parents:
+            raise InputError(f"The contact sheet cannot go inside the store {root}.")
     with ExitStack() as stack:
-        writer = stack.enter_context(write_store(root, overwrite=overwrite or append, keep_old=append))
+        writer = stack.enter_context(
+            write_store(root, overwrite=overwrite or append, keep_old=append, inputs=inputs)
+        )
         old = Store.open(root) if append else None  # Only now, when no other writer can supersede it.
         executor = None
         if kind == "images":
@@ -49,9 +60,7 @@ def ingest(
 
             executor = stack.enter_context(connect(scheduler, workers))
         reading = reading.after(old.habits if old else {})
-        read = partial(
-            read_files, paths, reading, executor=executor, contact_sheet=contact_sheet, overwrite=overwrite
-        )
+        read = partial(read_files, paths, reading, executor=executor, sheet=sheet)
         if old is None:
             store = read(writer)
         else:
@@ -70,6 +79,9 @@ def _reading_of(kind: str, reading: Reading) -> Reading:
 
 @stage("Appending")
 def _append(old: Store, new: Store, writer: StoreWriter) -> Store:
-    from polyfuse.storage.appending import append_samples
+    from polyfuse.storage.appending import append_samples, has_batch
 
+    if has_batch(old, new):
+        note = "Nothing was appended: the store already has these very samples. Ids would tell repeats apart."
+        return replace(old, manifest=old.manifest | {"notes": [*old.manifest.get("notes", []), note]})
     return append_samples(old, new, writer)

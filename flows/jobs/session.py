@@ -22,6 +22,7 @@ from polyfuse.flows.report.observer import observer
 from polyfuse.storage.arrays import MANIFEST
 from polyfuse.storage.checkpoints import Checkpoints
 from polyfuse.storage.folder import Folder
+from polyfuse.storage.guard import Inputs
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.run import REPORT, Run, plain, write_run
 from polyfuse.storage.store import Store
@@ -76,7 +77,8 @@ class Session:
         }
         notes = [note for store in self.inputs.values() for note in store.manifest.get("notes", [])]
         report = replace(report, warnings=[*report.warnings, *warnings, *notes], provenance=provenance)
-        self.run.publish(summary, render_html(report))
+        templates = any(store.kind == "features" for store in self.inputs.values())
+        self.run.publish(summary, render_html(report), templates=templates)
         observer().show(report, f"{self.run.folder}/{REPORT}")
         return summary
 
@@ -91,9 +93,12 @@ class Session:
 
 @contextmanager
 def start(
-    job: str, output: str, *, overwrite: bool, scheduler: Any, workers: int | None
+    job: str, output: str, inputs: Inputs, *, overwrite: bool, scheduler: Any, workers: int | None
 ) -> Iterator[Session]:
-    with write_run(Folder.at(output), overwrite=overwrite) as run, connect(scheduler, workers) as executor:
+    with (
+        write_run(Folder.at(output), overwrite=overwrite, inputs=inputs) as run,
+        connect(scheduler, workers) as executor,
+    ):
         if scheduler:  # Tasks write to the run, so its folder must be the same one everywhere.
             run.work.put("probe", uuid.uuid4().bytes)
             executor.require(run.work, "probe")

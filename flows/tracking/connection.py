@@ -1,6 +1,7 @@
-"""Finds the Prefect server for a run: the one that is configured, or else an embedded one."""
+"""Finds the Prefect server for a run: the one that is named, or else an embedded one."""
 
 import atexit
+import os
 import secrets
 import time
 from collections.abc import Iterator
@@ -15,21 +16,39 @@ from prefect.settings import get_current_settings, temporary_settings
 from polyfuse.core.errors import InputError, RunError
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.flows.cluster.failures import without_credentials
-from polyfuse.flows.tracking.server import running
+from polyfuse.flows.tracking.server import Server, running
 
 _RECORD_SECONDS = 10
 
-_embedded: dict[Any, str] = {}  # The settings that reach the embedded server, while it runs.
+_embedded: dict[Any, Any] = {}  # The settings that reach the embedded server, while it runs.
 
 
 def new_password() -> str:
     return f"polyfuse:{secrets.token_urlsafe(18)}"
 
 
+def named_server() -> str | None:
+    """Return the server that the command line uses. A profile may name one for other work, such as Cloud."""
+    return os.environ.get("PREFECT_API_URL") or None
+
+
+def settings_for(server: Server, password: str) -> dict[Any, Any]:
+    """Return the settings that reach a server of our own, and send it no key that is meant for another."""
+    return {
+        "api.url": f"{server.url}/api",
+        "api.auth_string": password,
+        "api.key": None,
+        "ui_url": server.url,
+    }
+
+
 @contextmanager
-def connected(*, keep: bool = False) -> Iterator[None]:
-    """With `keep`, an embedded server stays up for later calls, until this process ends."""
-    if url := get_current_settings().api.url:
+def connected(*, from_python: bool = False) -> Iterator[None]:
+    """A flow called from Python follows Prefect's settings, as all flows do.
+
+    Its embedded server stays up for later calls, until this process ends.
+    """
+    if url := get_current_settings().api.url if from_python else named_server():
         if url != _embedded.get("api.url"):
             require_server()
         yield
@@ -37,7 +56,7 @@ def connected(*, keep: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         if not _embedded:
             _start_embedded(stack)
-            if keep:
+            if from_python:
                 atexit.register(stack.pop_all().close)
         with temporary_settings(_embedded):
             try:
@@ -52,7 +71,7 @@ def _start_embedded(stack: ExitStack) -> None:
     server = stack.enter_context(running(password))
     import_module("prefect.flow_engine")  # It takes seconds, and so does the server.
     server.wait_until_ready()
-    _embedded.update({"api.url": f"{server.url}/api", "api.auth_string": password})
+    _embedded.update(settings_for(server, password))
     stack.callback(_embedded.clear)
 
 

@@ -21,7 +21,8 @@ from polyfuse.flows.tracking.placement import place
 class _Flow(Flow[..., dict[str, Any]]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """With no server set, Prefect would start one that has no password. Start ours instead."""
-        with nullcontext() if FlowRunContext.get() else connected(keep=True):  # A subflow has its parent's.
+        is_subflow = FlowRunContext.get() is not None  # It has its parent's server.
+        with nullcontext() if is_subflow else connected(from_python=True):
             try:
                 return super().__call__(*args, **kwargs)
             except httpx.TransportError as error:

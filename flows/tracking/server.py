@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from prefect.settings import get_current_settings
 
 from polyfuse.core.errors import InputError, RunError
+from polyfuse.flows.tracking.database import adopt_released_database, database_settings
 from polyfuse.flows.tracking.retrying import Retrying
 
 HOST = "127.0.0.1"
@@ -47,6 +48,7 @@ def running(password: str, *, port: int = 0, ui: bool = False) -> Iterator[Serve
             os.environ["no_proxy"] = f"{HOST},{bypass}".rstrip(",")
         url = f"http://{HOST}:{listener.getsockname()[1]}"
         settings = {
+            **database_settings(get_current_settings().home),
             "PREFECT_API_URL": f"{url}/api",
             "PREFECT_SERVER_API_AUTH_STRING": password,
             "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url,
@@ -98,6 +100,7 @@ def _serve(listener: socket.socket) -> None:
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             with first_in_line:
                 starting.set()
+                adopt_released_database(get_current_settings().home)
                 await super().startup(sockets)
             gc.freeze()
             gc.enable()

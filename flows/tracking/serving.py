@@ -12,7 +12,7 @@ from prefect.settings import get_current_settings, temporary_settings
 
 import polyfuse.flows
 from polyfuse.core.errors import RunError
-from polyfuse.flows.tracking.connection import new_password, require_server
+from polyfuse.flows.tracking.connection import named_server, new_password, require_server, settings_for
 from polyfuse.flows.tracking.server import Server, running
 
 if TYPE_CHECKING:
@@ -29,14 +29,14 @@ def serve_flows(port: int, scheduler: str | None, limit: int) -> None:
     password = secret.get_secret_value() if secret else ""
     with ExitStack() as stack, suppress(KeyboardInterrupt):  # Ctrl-C is how it is meant to end.
         server, hint = None, ""
-        reach: dict[Any, str]
-        if settings.api.url:
+        reach: dict[Any, Any]
+        if url := named_server():
             reach = {"api.auth_string": password} if password and not settings.api.auth_string else {}
-            page = settings.ui_url or settings.api.url
+            page = settings.ui_url or url
         else:
             password, hint = (password, "") if password else _kept_password(settings.home)
             server = stack.enter_context(running(password, port=port, ui=True))
-            reach = {"api.url": f"{server.url}/api", "api.auth_string": password, "ui_url": server.url}
+            reach = settings_for(server, password)
             page = server.url
         stack.enter_context(temporary_settings(reach))
         flows = [getattr(polyfuse.flows, name) for name in polyfuse.flows.FLOWS]

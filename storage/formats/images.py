@@ -1,18 +1,16 @@
-"""Folders of images, one for each identity, and the contact sheet that shows what was found in them."""
+"""Folders of images, one for each identity."""
 
-import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
-from polyfuse.core.features.extraction import FailureToAcquire, rescaled
-from polyfuse.storage.folder import Folder
+from polyfuse.core.features.extraction import FailureToAcquire
 
 MOST_PIXELS = 64_000_000
 _WORKING_PIXELS = 2_000_000  # Larger images shrink while they are read; no pipeline needs more.
@@ -21,9 +19,6 @@ _WORKING_PIXELS = 2_000_000  # Larger images shrink while they are read; no pipe
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "PPM", "GIF", "WEBP", "JPEG2000", "AVIF")
 _UNSUPPORTED = (".heic", ".heif", ".jxl")  # Surely images, so they count as failures and not as stray files.
 _SYSTEM_NAMES = (".", "__MACOSX", "@eaDir")
-SHEET_TILES = 1000
-_SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
-_TILE, _CAPTION, _TILES_ACROSS = (200, 150), 28, 8
 
 
 @dataclass(frozen=True)
@@ -104,60 +99,3 @@ def _brightness(image: Image.Image) -> Array:
         image.getchannel("L") if image.mode == "LAB" else image.convert("F" if image.mode[0] in "IF" else "L")
     )
     return np.asarray(image.reduce(excess()), np.float32)
-
-
-def sheet_tile(image: Array | None, outlines: dict[str, Array], name: str, failure: str | None) -> Array:
-    """Draw a thumbnail with what was located in it, or with why nothing was."""
-    tile = Image.new("RGB", (_TILE[0], _TILE[1] + _CAPTION), "white")
-    draw = ImageDraw.Draw(tile)
-    if image is not None:
-        scale = min(np.divide(_TILE, image.shape[::-1]))
-        width, height = (max(round(side * scale), 1) for side in image.shape[::-1])
-        finite = np.nan_to_num(image, posinf=0, neginf=0)
-        thumbnail = (
-            Image.fromarray(finite * (255 / (finite.max() or 1))).resize((width, height)).convert("RGB")
-        )
-        pen = ImageDraw.Draw(thumbnail)
-        for points in outlines.values():
-            places = rescaled(points, scale).ravel().tolist()
-            if len(points) == 1:
-                pen.circle(places, 1.5, fill="red")
-            else:
-                pen.line(places, fill="lime")
-        tile.paste(thumbnail)
-    draw.text(
-        (2, _TILE[1] + 1), f"{name[-36:]}\n{failure or ''}", fill="red" if failure else "black", spacing=2
-    )
-    return np.asarray(tile)
-
-
-class ContactSheet:
-    """One picture of up to SHEET_TILES tiles, failures first. Its location is checked before any work."""
-
-    def __init__(self, location: str, *, overwrite: bool) -> None:
-        parent, self._name = os.path.split(location)
-        self._folder, self._format = (
-            Folder.at(parent or "."),
-            _SHEET_FORMATS.get(Path(location).suffix.lower()),
-        )
-        if not self._format:
-            raise InputError(f"The contact sheet's name must end in one of {listing(_SHEET_FORMATS)}.")
-        if self._name in self._folder.names() and not overwrite:
-            raise InputError(f"{location} exists. Use --overwrite to replace it.")
-        self._failed: list[Array] = []
-        self._acquired: list[Array] = []
-
-    def add(self, tile: Array, *, failed: bool) -> None:
-        if len(tiles := self._failed if failed else self._acquired) < SHEET_TILES:
-            tiles.append(tile)
-
-    def save(self) -> None:
-        tiles = (self._failed + self._acquired)[:SHEET_TILES]
-        height, width, _ = tiles[0].shape
-        across = min(len(tiles), _TILES_ACROSS)
-        sheet = Image.new("RGB", (across * width, -(-len(tiles) // across) * height), "white")
-        for index, tile in enumerate(tiles):
-            sheet.paste(Image.fromarray(tile), (index % across * width, index // across * height))
-        content = io.BytesIO()
-        sheet.save(content, self._format)
-        self._folder.put(self._name, content.getvalue())

@@ -45,8 +45,11 @@ def test_the_contact_sheet_shows_outlines_and_is_replaced_only_on_request(
     sheet = Path("sheet.png")
     sheet.write_text("mine")
     command = ["ingest", "images", eyes, "--kind", "iris", "-o", tmp_path / "store", "--contact-sheet", sheet]
-    assert "--overwrite" in polyfuse(*command, status=2).err
+    assert "not a contact sheet" in polyfuse(*command, "--overwrite", status=2).err
     assert sheet.read_text() == "mine"
+    sheet.unlink()
+    polyfuse(*command)
+    assert "pass --overwrite" in polyfuse(*command, status=2).err
     polyfuse(*command, "--overwrite")
     tiles = np.asarray(Image.open(sheet)).reshape(5, -1, 8, 200, 3)
     outlined = (tiles == (0, 255, 0)).all(axis=4).any(axis=(1, 3)).ravel()

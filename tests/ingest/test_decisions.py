@@ -23,6 +23,7 @@ def blocks(*ids):
             "label": np.ma.array(["a,b", "c"], mask=[False, True]),
             "confidence": np.array([0.25, np.nan], np.float32),
             "rejected": np.array([False, True]),
+            "reason": np.array(["", "tie"], "T"),
         }
 
 

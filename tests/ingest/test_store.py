@@ -167,7 +167,7 @@ def test_probes_are_appended_to_searches_of_the_same_gallery(read, refused, tmp_
 
 
 def test_a_version_goes_a_day_after_it_was_superseded(read, tmp_path, monkeypatch):
-    first, second = (read("features", "a / 0.5", into=tmp_path) for _ in range(2))
+    first, second = (read("features", f"a / {value}", into=tmp_path) for value in (0.1, 0.2))
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + 25 * 3600)
     assert read("features", "a / 0.5", into=tmp_path).n_rows == 3

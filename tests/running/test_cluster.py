@@ -259,6 +259,6 @@ def test_the_slurm_example_runs_its_job_script(small, tmp_path):
     assert found["scheduler"].startswith("tls://127.0.0.1:")
     assert found["flow_run_id"]
     # The flow was given the Client, which holds the cluster's key.
-    recorded = b"".join(path.read_bytes() for path in (tmp_path / "prefect").glob("prefect.db*"))
+    recorded = b"".join(path.read_bytes() for path in (tmp_path / "prefect").glob("polyfuse.db*"))
     assert found["scheduler"].encode() in recorded
     assert b"PRIVATE KEY" not in recorded

@@ -32,7 +32,7 @@ def is_computing(folder):
 
 
 def recorded(home, query):
-    with closing(sqlite3.connect(home / "prefect.db")) as database:
+    with closing(sqlite3.connect(home / "polyfuse.db")) as database:
         return database.execute(query).fetchall()
 
 

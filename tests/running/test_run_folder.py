@@ -45,11 +45,11 @@ def test_overwriting_leaves_the_old_run_or_the_new_one_wherever_it_stops(tmp_pat
         steps = itertools.count()
 
         def stopping(change, stop=stop, steps=steps):
-            def step(*arguments):
+            def step(*arguments, **options):
                 # A killed process makes no further change, not even to tidy up.
                 if (number := next(steps)) == stop or (killed and number > stop):
                     raise Stopped
-                return change(*arguments)
+                return change(*arguments, **options)
 
             return step
 
