@@ -8,10 +8,10 @@ from .matchers.calibration import cllr as cllr
 from .matchers.det import Det as Det
 from .matchers.det import equal_error_rate as equal_error_rate
 from .matchers.fusion import ScoreFusion as ScoreFusion
-from .matchers.ranks import cmc as cmc
-from .matchers.ranks import mate_ranks as mate_ranks
-from .matchers.ranks import open_set_det as open_set_det
-from .matchers.ranks import top_candidates as top_candidates
+from .matchers.search_errors import cmc as cmc
+from .matchers.search_errors import mate_ranks as mate_ranks
+from .matchers.search_errors import open_set_det as open_set_det
+from .matchers.search_errors import top_candidates as top_candidates
 from .ranking import borda as borda
 from .ranking import highest_rank as highest_rank
 from .ranking import min_max_sum as min_max_sum

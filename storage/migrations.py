@@ -43,6 +43,24 @@ def _classifier_fuser(saved: dict[str, Any], arrays: Arrays) -> Model:
     )
 
 
+def _matcher_fuser(saved: dict[str, Any], arrays: Arrays) -> Model:
+    from polyfuse.core.matchers.fusion import ScoreFusion
+    from polyfuse.core.matchers.matcher_fuser import MatcherFuser
+
+    members, state = arrays.read("member"), {name: arrays.read(f"state_{name}") for name in saved["state"]}
+    return MatcherFuser(
+        ScoreFusion(saved["rule"], arrays.read("chosen"), len(members), state, arrays.read("extremes")),
+        members,
+        polarity=arrays.read("polarity"),
+        failure_codes=arrays.read("failure_code"),
+        calibration=arrays.read("calibration"),
+        threshold=float(arrays.read("threshold")[0]),
+        habits=saved["reading"],
+        **{name: saved[name] for name in ("strangers", "promised", "from_trials")},
+    )
+
+
 _KINDS: dict[str, Callable[[dict[str, Any], Arrays], Model]] = {
     "classifier": _classifier_fuser,
+    "matchers": _matcher_fuser,
 }

@@ -10,7 +10,7 @@ from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
 from polyfuse.core.identification.strangers import Gate, leads
 from polyfuse.core.matchers.det import Det
-from polyfuse.core.matchers.ranks import cmc, open_set_det
+from polyfuse.core.matchers.search_errors import cmc, open_set_det
 from polyfuse.core.verdict.comparison import rate_interval
 from polyfuse.flows.identification.sources import STRANGER
 

@@ -24,7 +24,7 @@ from polyfuse.storage.run import read_summary
 from polyfuse.storage.temporary import temporary_folder
 
 # Each has `decide(fuser, store, executor)`, which yields blocks of columns in the data's order.
-_DECIDERS = {"matchers": "matchers", "gallery": "identification"}
+_DECIDERS = {"gallery": "identification"}
 Block = dict[str, Array]
 
 

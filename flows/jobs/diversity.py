@@ -49,9 +49,9 @@ def diversity(
 
 def _labels(session: Session, store: Store, **building: Any) -> Dataset:
     if store.kind in ("scores", "trials"):
-        from polyfuse.flows.matchers.diversity import matcher_labels
+        from polyfuse.core.matchers.as_classifiers import matcher_labels
 
-        return matcher_labels(session, store)
+        return matcher_labels(session.workspace, store)
     if store.kind == "outputs":
         return store
     from polyfuse.core.classifiers.passes import member_labels

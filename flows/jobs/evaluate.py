@@ -8,7 +8,7 @@ from polyfuse.core.classifiers.contenders import RULE_NAMES
 from polyfuse.core.classifiers.evaluation import evaluate_classifiers
 from polyfuse.core.classifiers.source import Source
 from polyfuse.core.errors import InputError
-from polyfuse.core.matchers.rules import RULES as MATCHER_RULES
+from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
 from polyfuse.core.rules.rule import valid_rank_edges
 from polyfuse.core.splits import Resampling
 from polyfuse.flows.jobs.extraction import acquisition
@@ -110,27 +110,28 @@ def evaluate(
             rank_edges=rank_edges,
             seed=seed,
         )
+        target = promised[1] if promised else None
         if _MEASURES[store.kind] == "fmr":
-            from polyfuse.flows.matchers.evaluate import evaluate_matchers
+            from polyfuse.core.matchers.matcher_evaluation import evaluate_matchers
+            from polyfuse.flows.report.pages.matcher_page import matcher_report
 
-            outcome = evaluate_matchers(
-                session,
+            findings, matchers, curves = evaluate_matchers(
+                session.workspace,
                 store,
                 rules=rules,
                 folds=folds,
                 replicates=replicates,
                 keep=keep,
-                promise=promised,
+                promise=target,
                 seed=seed,
             )
-        else:
-            source = Source.of(store, members=members, subspace=subspace, seed=seed, rank_edges=edges)
-            resampling = Resampling(folds or replicates, bool(folds), stratify, seed)
-            target = promised[1] if promised else None
-            findings, fuser, plots = evaluate_classifiers(
-                session.workspace, source, resampling, rules=rules, keep=keep, promise=target
-            )
-            save_model(fuser, session.run.fuser)
-            acquired, failures = acquisition(store, findings["estimate"])
-            return session.publish(findings | acquired, classifier_report(findings, plots), failures)
-        return session.publish(*outcome)
+            save_model(matchers, session.run.fuser)
+            return session.publish(findings, matcher_report(findings, curves))
+        source = Source.of(store, members=members, subspace=subspace, seed=seed, rank_edges=edges)
+        resampling = Resampling(folds or replicates, bool(folds), stratify, seed)
+        findings, fuser, plots = evaluate_classifiers(
+            session.workspace, source, resampling, rules=rules, keep=keep, promise=target
+        )
+        save_model(fuser, session.run.fuser)
+        acquired, failures = acquisition(store, findings["estimate"])
+        return session.publish(findings | acquired, classifier_report(findings, plots), failures)

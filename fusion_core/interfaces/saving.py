@@ -20,6 +20,8 @@ TAGS = {
     "Prototypes": "members.prototypes.Prototypes",
     "TemplateMatchers": "members.templates.TemplateMatchers",
     # Matchers
+    "MatcherFuser": "matchers.matcher_fuser.MatcherFuser",
+    "ScoreFusion": "matchers.fusion.ScoreFusion",
     "OperatingPoint": "matchers.det.OperatingPoint",
     "Figures": "matchers.performance.Figures",
     # Galleries

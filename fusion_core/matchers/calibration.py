@@ -20,7 +20,7 @@ def cllr(mated: ArrayLike, non_mated: ArrayLike) -> float:
     return float(sum(cost[~np.isnan(cost)].mean() for cost in costs) / (2 * np.log(2)))
 
 
-def fit_logistic(mated: Array, non_mated: Array, prior: float = 0.5) -> tuple[Array, float]:
+def fit_ratio(mated: Array, non_mated: Array, prior: float = 0.5) -> tuple[Array, float]:
     """Return weights and an offset that turn scores[member, comparison] into a log likelihood ratio.
 
     Mated examples together weigh `prior`: the lower it is, the more the fit attends to low false match
@@ -62,12 +62,12 @@ def _regress(examples: Array, shares: Array, penalty: Array) -> Array:
     return np.asarray(found.x)
 
 
-def calibrate(mated: Array, non_mated: Array) -> Array:
+def fit_calibration(mated: Array, non_mated: Array) -> Array:
     """Return the slope and the offset that turn one score into a log likelihood ratio. NaN is left out."""
     mated, non_mated = (scores[np.isfinite(scores)][None] for scores in (mated, non_mated))
     if not (mated.size and non_mated.size):
         return np.zeros(2)
-    weights, offset = fit_logistic(mated, non_mated)
+    weights, offset = fit_ratio(mated, non_mated)
     return np.array([weights[0], offset]) if weights[0] > 0 else np.zeros(2)
 
 

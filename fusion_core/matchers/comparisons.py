@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.matchers.panel import Batch, Panel
-from polyfuse.core.matchers.ranks import search
+from polyfuse.core.matchers.panel import Panel, ScoreBlock
+from polyfuse.core.matchers.search_errors import search
 from polyfuse.core.matchers.verification import Owners, Verification
 
 MOST_NON_MATED = 2**24  # Beyond this many, verification uses an even sample. Ranks always use every score.
@@ -95,7 +95,7 @@ def score(panel: Panel, scorers: list[Scorer], *, with_searches: bool = True) ->
     ]
 
 
-def _fuse(scorer: Scorer, batch: Batch) -> Array:
+def _fuse(scorer: Scorer, batch: ScoreBlock) -> Array:
     fused = np.ascontiguousarray(scorer.fuse(batch.scores))
     if (unanswered := np.isnan(fused)).any():
         return np.where(unanswered & ~batch.absent[:, scorer.members].all(1), -np.inf, fused)

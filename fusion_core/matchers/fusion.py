@@ -1,6 +1,7 @@
 """A rule, fitted to some matchers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
+from polyfuse.core.matchers.matcher_rules import MATCHER_RULES, rule_named
 from polyfuse.core.matchers.method import Examples
-from polyfuse.core.matchers.rules import BEST_MEMBER, RULES, rule_named
 from polyfuse.core.reduction import State
+from polyfuse.core.verdict.recommendation import BASELINE
 
 
 @dataclass(frozen=True)
@@ -45,28 +47,28 @@ class ScoreFusion:
     @classmethod
     def from_examples(cls, rule: str, examples: Examples, members: Array | None = None) -> Self:
         n_members = len(examples.mated)
-        state = RULES[rule].method.fit(examples if members is None else examples.of(members))
+        state = MATCHER_RULES[rule].method.fit(examples if members is None else examples.of(members))
         return cls(
             rule, np.arange(n_members) if members is None else members, n_members, state, examples.extremes
         )
 
-    @property
+    @cached_property
     def needed(self) -> Array:
         """The members whose scores make a difference."""
-        return self.members[RULES[self.rule].method.needs(self.state)]
+        return self.members[MATCHER_RULES[self.rule].method.needs(self.state)]
 
     def sign(self, polarity: Array) -> int:
         """Return -1 if the fused score is one matcher's distance, negated. Users get it back as it was."""
-        return int(polarity[self.needed[0]]) if self.rule == BEST_MEMBER else 1
+        return int(polarity[self.needed[0]]) if self.rule == BASELINE else 1
 
     def fuse(self, scores: ArrayLike) -> Array:
         """Fuse scores[comparison, member], or scores[probe, member, identity]. NaN is no answer."""
         scores = np.asarray(scores, np.float64)
         if scores.ndim not in (2, 3) or scores.shape[1] != self.n_members:
             raise InputError(f"The second axis of the scores must hold the {self.n_members} matchers.")
-        if obstacle := RULES[self.rule].obstacle(len(self.members), has_gallery=scores.ndim == 3):
+        if obstacle := MATCHER_RULES[self.rule].obstacle(len(self.members), has_gallery=scores.ndim == 3):
             raise InputError(f"'{self.rule}' does not apply: {obstacle}.")
         if scores.ndim == 2:
             return np.asarray(self.fuse(scores.T[None])[0])
         chosen = scores if len(self.members) == self.n_members else scores.take(self.members, 1)
-        return RULES[self.rule].method.fuse(self.state, chosen)
+        return MATCHER_RULES[self.rule].method.fuse(self.state, chosen)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.matchers.calibration import calibrate, cllr
+from polyfuse.core.matchers.calibration import cllr, fit_calibration
 from polyfuse.core.matchers.comparisons import Scored, Searches
 from polyfuse.core.matchers.det import Det, OperatingPoint
-from polyfuse.core.matchers.ranks import cmc, open_set_det
+from polyfuse.core.matchers.search_errors import cmc, open_set_det
 from polyfuse.core.matchers.verification import Verification
 
 RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
@@ -18,7 +18,7 @@ _CALIBRATION = 2**18  # Scores of each kind.
 
 
 @dataclass(frozen=True)
-class Settings:
+class Tuning:
     """What training decides about a fused score."""
 
     equal_error: OperatingPoint
@@ -26,12 +26,12 @@ class Settings:
     calibration: Array
 
     @classmethod
-    def of(cls, verification: Verification) -> "Settings":
+    def of(cls, verification: Verification) -> "Tuning":
         det = verification.det
         sample = (
             part[:: len(part) // _CALIBRATION + 1] for part in (verification.mated, verification.non_mated)
         )
-        return cls(det.at_eer(), _points(det), calibrate(*sample))
+        return cls(det.at_eer(), _points(det), fit_calibration(*sample))
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Figures:
     resampled: dict[float | None, Array] = field(default_factory=dict)  # FNMR by FMR; None is the EER.
 
 
-def accuracy_of(scored: Scored, n_units: int, trained: Settings | None = None) -> Figures:
+def accuracy_of(scored: Scored, n_units: int, trained: Tuning | None = None) -> Figures:
     if scored.searches:
         return _identify(scored.searches, n_units)
     return _decide(
@@ -62,7 +62,7 @@ def accuracy_of(scored: Scored, n_units: int, trained: Settings | None = None) -
     )
 
 
-def figures_of(scored: Scored, weights: Array, trained: Settings | None = None) -> Figures:
+def figures_of(scored: Scored, weights: Array, trained: Tuning | None = None) -> Figures:
     """`weights` is [resample, unit]."""
     figures, seen = accuracy_of(scored, weights.shape[1], trained), scored.verification
     if seen:
@@ -114,7 +114,7 @@ def _points(det: Det) -> dict[float, OperatingPoint]:
     return {rate: det.at_fmr(rate) for rate in RATES if det.supports(rate)}
 
 
-def _ratios(scores: Array, trained: Settings) -> Array:
+def _ratios(scores: Array, trained: Tuning) -> Array:
     """A comparison that the rule could not answer is no evidence either way."""
     sample = scores[:: len(scores) // (4 * _CALIBRATION) + 1]
     silent = sample == -np.inf

@@ -19,18 +19,18 @@ class _ByRank(Method):
         return points
 
 
-class Borda(_ByRank):
+class SearchBorda(_ByRank):
     points = staticmethod(ranking.borda)
 
 
-class ReciprocalRank(_ByRank):
+class SearchReciprocalRank(_ByRank):
     points = staticmethod(ranking.reciprocal_rank)
 
 
-class HighestRank(_ByRank):
+class SearchHighestRank(_ByRank):
     points = staticmethod(ranking.highest_rank)
 
 
-class MinMax(Method):
+class SearchMinMax(Method):
     def fuse(self, state: State, scores: Array) -> Array:
         return ranking.min_max_sum(scores)

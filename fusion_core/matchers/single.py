@@ -4,13 +4,13 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.matchers.method import Examples, Method
-from polyfuse.core.matchers.sums import Logistic
+from polyfuse.core.matchers.score_sums import Logistic
 from polyfuse.core.reduction import State
 
 _SAMPLE = 2**13  # Non-mated examples for trying out a set of members.
 
 
-class BestMember(Method):
+class BestMatcher(Method):
     def fit(self, examples: Examples) -> State:
         return {"best": np.argmin(list(map(_cost, examples.mated, examples.non_mated)), keepdims=True)}
 
@@ -26,7 +26,7 @@ def select_members(examples: Examples, count: int) -> Array:
     examples = Examples(
         *(part[:, :: part.shape[1] // _SAMPLE + 1] for part in (examples.mated, examples.non_mated))
     )
-    method, picked = Logistic(), [int(BestMember().fit(examples)["best"][0])]
+    method, picked = Logistic(), [int(BestMatcher().fit(examples)["best"][0])]
 
     def cost_with(member: int) -> float:
         chosen = examples.of([*picked, member])

@@ -8,9 +8,9 @@ from scipy.stats import norm
 from twins import matchers as twin
 
 from polyfuse.core.matchers import comparisons as scoring
+from polyfuse.core.matchers import experiment as tasks
+from polyfuse.core.matchers import matcher_evaluation as stages
 from polyfuse.core.matchers import panel
-from polyfuse.flows.matchers import evaluate as stages
-from polyfuse.flows.matchers import tasks
 from polyfuse.storage import arrays
 
 QUICK = "--replicates", 2

@@ -7,7 +7,7 @@ from scipy.stats import norm
 from twins import matchers as twin
 
 from polyfuse.core import Det, InputError, cllr, equal_error_rate, open_set_det
-from polyfuse.core.matchers.calibration import calibrate, fit_logistic
+from polyfuse.core.matchers.calibration import fit_calibration, fit_ratio
 from polyfuse.core.matchers.intervals import open_limits, subject_weights
 from polyfuse.core.matchers.verification import Owners, Verification
 
@@ -81,7 +81,7 @@ def test_open_set_needs_both_first_place_and_the_threshold():
 def test_calibration_finds_the_true_ratio_of_two_normals():
     rng = np.random.default_rng(2)
     mated, non_mated = rng.normal(2, 1, 20_000), rng.normal(size=100_000)
-    slope, offset = calibrate(mated, non_mated)
+    slope, offset = fit_calibration(mated, non_mated)
     assert_allclose([slope, offset], [2, -2], atol=0.05)
     expected = norm.expect(lambda score: np.log2(1 + np.exp(2 * score - 2)), lb=-10, ub=10)
     assert cllr(slope * mated + offset, slope * non_mated + offset) == pytest.approx(expected, abs=0.01)
@@ -91,7 +91,7 @@ def test_calibration_finds_the_true_ratio_of_two_normals():
 def test_the_logistic_fit_finds_the_true_ratio_whatever_the_prior(prior):
     rng = np.random.default_rng(3)
     mated, non_mated = rng.normal([1, 20, 0], [1, 10, 1], (4000, 3)), rng.normal(0, [1, 10, 1], (4000, 3))
-    weights, offset = fit_logistic(mated.T, non_mated.T, prior)
+    weights, offset = fit_ratio(mated.T, non_mated.T, prior)
     assert_allclose([*weights * [1, 10, 1], offset], [1, 2, 0, -2.5], atol=0.15)
 
 

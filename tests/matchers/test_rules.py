@@ -5,12 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from polyfuse.core import Det, InputError, ScoreFusion, mate_ranks
+from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
 from polyfuse.core.matchers.method import Examples
-from polyfuse.core.matchers.rules import RULES
 from polyfuse.core.matchers.single import select_members
 
-VERIFYING = [name for name, rule in RULES.items() if not rule.needs_gallery]
-FUSING = [name for name in RULES if name != "best-member"]
+VERIFYING = [name for name, rule in MATCHER_RULES.items() if not rule.needs_gallery]
+FUSING = [name for name in MATCHER_RULES if name != "best-member"]
 SCALES, SHIFTS = np.array([1, 50, 1e-3]), np.array([0, 100, -1])
 
 
@@ -37,13 +37,13 @@ def test_fusion_beats_each_independent_matcher(rule, searches):
     assert rank_1(fitted(rule).fuse(searches)) > max(map(rank_1, searches.swapaxes(0, 1))) + 0.05
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", MATCHER_RULES)
 def test_tiny_units_change_no_order(rule, searches):
     plain, tiny = fitted(rule).fuse(searches), fitted(rule, 1e-7).fuse(searches * 1e-7)
     assert_array_equal(mate_ranks(tiny, np.zeros(400)), mate_ranks(plain, np.zeros(400)))
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", MATCHER_RULES)
 def test_equal_scores_tie_and_no_scores_give_no_answer(rule, searches):
     searches[:, :, 19], searches[:, :, 5] = searches[:, :, 0], np.nan
     fused = fitted(rule).fuse(searches)

@@ -10,7 +10,7 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
-from polyfuse.core.matchers.calibration import fit_logistic
+from polyfuse.core.matchers.calibration import fit_ratio
 from polyfuse.core.matchers.method import Examples, Method
 from polyfuse.core.reduction import State
 
@@ -50,7 +50,7 @@ class _Sum(Method):
         """Return the members' weights, and what to add to the weighted sum."""
 
 
-class ZSum(_Sum):
+class ZScoreSum(_Sum):
     def weigh(self, examples: Examples) -> tuple[Array, float]:
         mean, spread = moments(np.hstack([examples.mated, examples.non_mated]))
         return _inverse(spread), -float(_inverse(spread) @ mean)
@@ -80,7 +80,7 @@ class TanhSum(_Sum):
 class Logistic(_Sum):
     def weigh(self, examples: Examples) -> tuple[Array, float]:
         centre = moments(examples.non_mated)[0][:, None]
-        return fit_logistic(_whole(examples.mated, centre), _whole(examples.non_mated, centre), _PRIOR)
+        return fit_ratio(_whole(examples.mated, centre), _whole(examples.non_mated, centre), _PRIOR)
 
 
 class LikelihoodRatio(Logistic):

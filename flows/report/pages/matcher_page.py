@@ -5,9 +5,11 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import listing
 from polyfuse.core.matchers.comparisons import MOST_NON_MATED
+from polyfuse.core.matchers.evidence import Evidence
+from polyfuse.core.matchers.matcher_evaluation import MatcherPlots
+from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
 from polyfuse.core.matchers.performance import CURVE_RATES, Figures
-from polyfuse.core.matchers.rules import BEST_MEMBER, RULES
-from polyfuse.flows.matchers.findings import Evidence
+from polyfuse.core.verdict.recommendation import BASELINE
 from polyfuse.flows.report.model import (
     Axis,
     Block,
@@ -21,11 +23,14 @@ from polyfuse.flows.report.model import (
     some_names,
     span,
 )
+from polyfuse.flows.report.pages.diversity_page import diversity_sections
+from polyfuse.flows.report.pages.verdict_sentence import verdict_sentence
 
 _LINES = 8
 
 
-def report_of(findings: Findings, evidence: Evidence, diversity: list[Section]) -> Report:
+def matcher_report(findings: Findings, plots: MatcherPlots) -> Report:
+    evidence = plots.evidence
     sections = [
         _rules(findings) if len(findings["members"]) > 1 or len(findings["rules"]) > 1 else None,
         _members(findings),
@@ -38,7 +43,7 @@ def report_of(findings: Findings, evidence: Evidence, diversity: list[Section]) 
         _verdict(findings),
         _details(findings, evidence),
         _warnings(findings, evidence),
-        [*filter(None, sections), *diversity],
+        [*filter(None, sections), *diversity_sections(plots.diversity)],
     )
 
 
@@ -52,27 +57,21 @@ def _rates(rows: dict[str, Findings]) -> list[str]:
 
 
 def _verdict(findings: Findings) -> str:
-    rule, kept = findings["recommended"], findings["kept"]
+    rule = findings["recommended"]
     chosen = findings["rules"][rule]
     among = f" among {findings['gallery']['tested']:,} identities" if "gallery" in findings else ""
     figures = [f"{_accuracy(findings).lower()} {percent(findings['estimate'])}{among}"]
-    figures += [f"EER {percent(chosen['eer'], 2)}"] * (not RULES[rule].needs_gallery)
+    figures += [f"EER {percent(chosen['eer'], 2)}"] * (not MATCHER_RULES[rule].needs_gallery)
     figures += [
         f"FNMR {percent(chosen['fnmr_at_fmr'][rate])} at FMR {rate}" for rate in _rates({rule: chosen})[:1]
     ]
-    if len(findings["members"]) == 1:
-        advice = f"From {kept[0]},"
-    elif findings["fuse"]:
-        advice = f"Fuse {', '.join(kept) if len(kept) <= 5 else f'{len(kept)} matchers'} with {rule}, and"
-    elif rule == BEST_MEMBER:
-        advice = f"Do not fuse: use {kept[0]} alone, and"
-    else:
-        advice = f"Do not fuse: no rule that you named clearly beats the best matcher. With {rule},"
-    return f"{advice} expect {', '.join(figures)}."
+    return verdict_sentence(findings, len(findings["members"]), "matcher", ", ".join(figures))
 
 
 def _details(findings: Findings, evidence: Evidence) -> list[str]:
     counts, details = findings["comparisons"], []
+    if findings["fuse"]:
+        details.append(f"Keep {some_names(findings['kept'])}.")
     if promise := findings.get("promise"):
         details.append(
             f"Promise granted: at threshold {promise['threshold']:.6g}, FMR is at most {promise['fmr']:g} "
@@ -97,14 +96,18 @@ def _details(findings: Findings, evidence: Evidence) -> list[str]:
         details.append(
             f"Among all {findings['gallery']['all']:,} identities, fitted on them too, rank-1 is {apparent}."
         )
-    if "gain" in findings and findings["gain"]["rule"] != BEST_MEMBER:
+    if "gain" in findings and findings["gain"]["rule"] != BASELINE:
         gain = findings["gain"]
         low, high = map(points, gain["interval"])
         criteria = "rank-1 and " * ("gallery" in findings) + "the operating points"
         details.append(
             f"Over the best matcher, {gain['rule']} gains {points(gain['estimate'])} "
             f"points (paired 95% interval {low} to {high})"
-            + ("." if RULES[findings["recommended"]].needs_gallery else f", averaged over {criteria}.")
+            + (
+                "."
+                if MATCHER_RULES[findings["recommended"]].needs_gallery
+                else f", averaged over {criteria}."
+            )
         )
     if findings["fuse"] and (
         others := [rule for rule in findings["tied"] if rule != findings["recommended"]]
@@ -178,7 +181,7 @@ def _rules(findings: Findings) -> Section:
             f" Their gallery has all {findings['gallery']['all']:,} identities, and rank-1 falls as a "
             "gallery grows. Rules that rank a gallery have no threshold, and so no error rates."
         )
-    glossary = " ".join(f"{rule}: {RULES[rule].description}." for rule in rules)
+    glossary = " ".join(f"{rule}: {MATCHER_RULES[rule].description}." for rule in rules)
     return Section("Rules", [table, note, glossary], headline=True)
 
 
@@ -244,8 +247,10 @@ def _curves(findings: Findings, evidence: Evidence) -> Section:
         "Each matcher alone, on all the data.": {name: [alone[name]] for name in ranked(findings["members"])}
     }
     if len(alone) > 1:
-        rules = [*ranked(findings["rules"], findings["recommended"])[: _LINES - 2], "borda", BEST_MEMBER]
-        rules.sort(key=lambda rule: RULES[rule].needs_gallery)  # Then a rule has one colour in both charts.
+        rules = [*ranked(findings["rules"], findings["recommended"])[: _LINES - 2], "borda", BASELINE]
+        rules.sort(
+            key=lambda rule: MATCHER_RULES[rule].needs_gallery
+        )  # Then a rule has one colour in both charts.
         groups = {
             "The rules, held out.": {
                 rule: evidence.held_out(rule) for rule in rules if rule in findings["rules"]
@@ -280,7 +285,9 @@ def _means(lines: dict[str, list[Figures]], curve: str) -> dict[str, Array]:
 
 def _open_set(findings: Findings) -> Section:
     rules = {
-        name: row["fnir_at_fpir"] for name, row in findings["rules"].items() if not RULES[name].needs_gallery
+        name: row["fnir_at_fpir"]
+        for name, row in findings["rules"].items()
+        if not MATCHER_RULES[name].needs_gallery
     }
     rates = sorted({rate for row in rules.values() for rate in row}, key=float)
     strangers = (

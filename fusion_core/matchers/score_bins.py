@@ -15,7 +15,7 @@ _MOST_CELLS, _MOST_LEVELS = 2**16, 9
 _NEIGHBOURS = 0.05, 0.1, 0.2, 0.35  # Candidates for the weight of a cell that is one level away.
 
 
-class Bins(Method):
+class ScoreBins(Method):
     def fit(self, examples: Examples) -> State:
         edges = _edges(examples)
         shape = (edges.shape[1] + 2,) * len(edges)
@@ -38,7 +38,7 @@ class Bins(Method):
         return np.asarray(state["table"][_cells(scores, state["edges"])])
 
 
-class SmoothedBins(Bins):
+class SmoothedScoreBins(ScoreBins):
     """Nearby cells count too, less with each level of distance. Leave-one-out likelihood sets how much."""
 
     def ratios(self, mated: Array, non_mated: Array) -> Array:

@@ -1,21 +1,24 @@
 """From the tasks' figures to what summary.json says."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polyfuse.core.codes import REJECTED, Array
+from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.matchers.det import OperatingPoint, scores_needed
+from polyfuse.core.matchers.experiment import Attempt
 from polyfuse.core.matchers.intervals import open_limits
+from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
 from polyfuse.core.matchers.panel import Panel
-from polyfuse.core.matchers.performance import RATES, Figures, Settings
-from polyfuse.core.matchers.rules import BEST_MEMBER, RULES
+from polyfuse.core.matchers.performance import RATES, Figures, Tuning
 from polyfuse.core.matchers.verification import PROMISE_ERRORS, PROMISE_SUBJECTS
-from polyfuse.core.verdict.comparison import compare, gain_interval, rate_interval
-from polyfuse.flows.matchers.tasks import Attempt
-from polyfuse.storage.store import Store
+from polyfuse.core.verdict.comparison import Interval, rate_interval
+from polyfuse.core.verdict.recommendation import Criterion, recommend
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,9 @@ class Evidence:
     def held_out(self, rule: str) -> list[Figures]:
         if self.is_split:
             return [split[rule] for split in self.tested]
-        return [self.whole[rule]] if RULES[rule].needs_gallery else self.members
+        if MATCHER_RULES[rule].needs_gallery:
+            return [self.whole[rule]]
+        return [max(self.members, key=lambda figures: figures.hits.sum())]
 
     def decisions(self, rule: str) -> list[Figures]:
         """The figures behind `accuracy`. For trials it takes a threshold, which is fitted."""
@@ -43,8 +48,8 @@ class Evidence:
 
 
 def findings_of(evidence: Evidence, asked: list[str], seed: int) -> dict[str, Any]:
-    store, subjects = evidence.everyone.store, evidence.everyone.subjects
-    names, polarity = store.read("member").tolist(), store.read("polarity")
+    data, subjects = evidence.everyone.data, evidence.everyone.subjects
+    names, polarity = data.read("member").tolist(), data.read("polarity")
     rules = {rule: _describe_rule(evidence, rule, seed) for rule in evidence.whole}
     members = {
         name: _describe([figures], [figures], evidence, seed) | describe_points(figures, sign)
@@ -81,7 +86,7 @@ def findings_of(evidence: Evidence, asked: list[str], seed: int) -> dict[str, An
     return findings
 
 
-def describe_promise(attempt: Attempt | None, fmr: float, store: Store) -> dict[str, Any]:
+def describe_promise(attempt: Attempt | None, fmr: float, data: Dataset) -> dict[str, Any]:
     refused = {"fmr": fmr, "granted": False, "threshold": None}
     if attempt is None:
         reason = (
@@ -91,7 +96,7 @@ def describe_promise(attempt: Attempt | None, fmr: float, store: Store) -> dict[
     seen = {"non_mated": attempt.n_non_mated, "subjects": attempt.n_subjects}
     if attempt.granted:
         point, bound = attempt.granted
-        sign = attempt.fusion.sign(store.read("polarity"))
+        sign = attempt.fusion.sign(data.read("polarity"))
         found = {"threshold": sign * point.threshold, "bound": bound, "false_matches": point.false_matches}
         return {**refused, "granted": True, **found, "fnmr": point.fnmr, **seen}
     needed = math.ceil(round(PROMISE_ERRORS / fmr, 6))
@@ -109,31 +114,36 @@ def describe_promise(attempt: Attempt | None, fmr: float, store: Store) -> dict[
 
 def _choose(evidence: Evidence, asked: list[str], seed: int) -> dict[str, Any]:
     """Rank 1 alone saturates, so rules that also verify are chosen by their merit over all criteria."""
-    candidates = [rule for rule in asked if not RULES[rule].needs_gallery] or asked
-    compared = list(dict.fromkeys([*candidates, *(rule for rule in evidence.whole if rule == BEST_MEMBER)]))
-    held = list(map(evidence.held_out, compared))
-    by_rank = RULES[candidates[0]].needs_gallery
-    merit, mated = _per_unit(held, *(("hits", "attempts") if by_rank else ("merit", "mated")))
-    choice = compare(merit[:, : len(candidates)], mated, seed=seed)
-    best, optimism = choice.best, merit[:, choice.best].sum() / mated.sum() - choice.estimate
+    eligible = [rule for rule in asked if not MATCHER_RULES[rule].needs_gallery] or asked
 
-    def gain_on(other: int, less: float = 0.0) -> dict[str, Any]:
-        gain, (low, high) = gain_interval(merit[:, best], merit[:, other], mated, less=less)
-        # With many mated scores, the luck of where a threshold falls matters more than theirs.
-        margin = 0.0 if by_rank else 1.96 * float(np.std(_errors(held[best]) - _errors(held[other])))
-        return {"estimate": gain, "interval": (min(low, gain - margin), max(high, gain + margin))}
+    def margin(rule: str, other: str) -> float:
+        """With many mated scores, the luck of where a threshold falls matters more than theirs."""
+        return 1.96 * float(np.std(_errors(evidence.held_out(rule)) - _errors(evidence.held_out(other))))
 
-    tied = [rule for at, rule in enumerate(candidates) if gain_on(at)["interval"][0] <= 0]
-    found = gain_on(compared.index(BEST_MEMBER), optimism) if evidence.is_split else {}
-    gain = {"gain": {"rule": candidates[best], **found}} if found else {}
-    fuse = bool(found and found["interval"][0] > 0 and len(evidence.members) > 1)
-    if not fuse and BEST_MEMBER in candidates:
-        best = candidates.index(BEST_MEMBER)
+    accuracy = Criterion(partial(_per_unit, evidence.decisions, "hits", "attempts"))
+    merit = Criterion(partial(_per_unit, evidence.held_out, "merit", "mated"), margin)
+    verdict = recommend(accuracy if MATCHER_RULES[eligible[0]].needs_gallery else merit, eligible, seed=seed)
     # Choosing by accuracy itself would flatter it most, so that correction is on the safe side.
-    hits, sizes = _per_unit(list(map(evidence.decisions, candidates)), "hits", "attempts")
-    greedy = compare(hits, sizes, seed=seed)
-    estimate = max(greedy.estimate - (hits[:, greedy.best].sum() - hits[:, best].sum()) / sizes.sum(), 0.0)
-    return {"recommended": candidates[best], "estimate": estimate, "fuse": fuse, "tied": tied, **gain}
+    luck = accuracy.luck(verdict.recommended, eligible, seed)
+    estimate, interval = _accuracy(evidence.decisions(verdict.recommended), evidence, luck)
+    gain = {"rule": verdict.leader, "estimate": verdict.gain, "interval": verdict.gain_interval}
+    return {
+        "recommended": verdict.recommended,
+        "metric": "accuracy",
+        "estimate": estimate,
+        "interval": interval,
+        "fuse": verdict.fuse and len(evidence.members) > 1,
+        "tied": verdict.tied,
+        **({"gain": gain} if evidence.is_split else {}),
+    }
+
+
+def _accuracy(decisions: list[Figures], evidence: Evidence, less: float = 0.0) -> tuple[float, Interval]:
+    hits, sizes = _per_unit(lambda _: decisions, "hits", "attempts", [""])
+    subjects = evidence.everyone.subjects
+    independent = max(subjects.n_mated, len(sizes)) if subjects.known else int(sizes.sum())
+    interval = rate_interval(hits[:, 0], sizes, n_independent=independent, less=less)
+    return max(hits.sum() / sizes.sum() - less, 0.0), interval
 
 
 def _errors(splits: list[Figures]) -> Array:
@@ -143,8 +153,11 @@ def _errors(splits: list[Figures]) -> Array:
     )
 
 
-def _per_unit(rules: list[list[Figures]], count: str, size: str) -> tuple[Array, Array]:
+def _per_unit(
+    tests_of: Callable[[str], list[Figures]], count: str, size: str, names: Sequence[str]
+) -> tuple[Array, Array]:
     """Return counts[unit, rule] and sizes[unit], as means over the splits that tested each unit."""
+    rules = list(map(tests_of, names))
     sizes = np.array([getattr(figures, size) for figures in rules[0]])
     counts = np.array([sum(getattr(figures, count) for figures in splits) for splits in rules]).T
     turns = np.count_nonzero(sizes, axis=0)
@@ -162,7 +175,7 @@ def _describe_rule(evidence: Evidence, rule: str, seed: int) -> dict[str, Any]:
         for rate in RATES
         if splits and all(rate in figures.carried for figures in splits)
     }
-    if RULES[rule].needs_gallery:  # Its scores mean something else in every search.
+    if MATCHER_RULES[rule].needs_gallery:  # Its scores mean something else in every search.
         found["fnir_at_fpir"] = dict.fromkeys(found["fnir_at_fpir"])
     return found
 
@@ -171,8 +184,7 @@ def _describe(
     splits: list[Figures], decisions: list[Figures], evidence: Evidence, seed: int
 ) -> dict[str, Any]:
     n_subjects, first = evidence.everyone.subjects.n_mated, splits[0]
-    hits, sizes = _per_unit([decisions], "hits", "attempts")
-    independent = max(n_subjects, len(sizes)) if evidence.everyone.subjects.known else int(sizes.sum())
+    accuracy, interval = _accuracy(decisions, evidence)
 
     def limits(key: float | None) -> tuple[float, float]:
         return open_limits(np.mean([figures.resampled[key] for figures in splits], axis=0), n_subjects, seed)
@@ -180,8 +192,8 @@ def _describe(
     rates = [rate for rate in RATES if all(rate in figures.points for figures in splits)]
     fnmr = {f"{rate:g}": np.mean([figures.points[rate].fnmr for figures in splits]) for rate in rates}
     found = {
-        "accuracy": hits.sum() / sizes.sum(),
-        "interval": rate_interval(hits[:, 0], sizes, n_independent=independent),
+        "accuracy": accuracy,
+        "interval": interval,
         "coverage": sum(one.answered for one in decisions) / sum(one.attempts.sum() for one in decisions),
         "eer": np.mean([figures.eer for figures in splits]),
         "eer_interval": limits(None) if first.resampled else None,
@@ -201,7 +213,7 @@ def _describe(
     return found
 
 
-def describe_points(figures: Figures | Settings, sign: int) -> dict[str, Any]:
+def describe_points(figures: Figures | Tuning, sign: int) -> dict[str, Any]:
     """Return operating points on all the data, with thresholds in the units of the user's files."""
     points = {"eer": figures.equal_error, **{f"{rate:g}": point for rate, point in figures.points.items()}}
     described = {

@@ -1,1 +1,0 @@
-"""Evaluating and applying the fusion of biometric matchers."""

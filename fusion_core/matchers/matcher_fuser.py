@@ -1,0 +1,229 @@
+"""A fitted fuser of matchers, and its decisions on new scores."""
+
+import glob
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+
+from polyfuse.core.alignment import match_members
+from polyfuse.core.codes import MISSING, REJECTED, Array
+from polyfuse.core.errors import InputError, listing
+from polyfuse.core.interfaces.dataset import Dataset, block_rows
+from polyfuse.core.interfaces.model import Columns, Model, Reader, blank
+from polyfuse.core.matchers.fusion import ScoreFusion
+from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
+from polyfuse.core.matchers.panel import TRIAL_LABELS, orient, read_scores
+from polyfuse.core.reduction import slices
+
+_MANY_OUTLIERS = 10
+_REASONS = np.array(
+    [
+        "",
+        "no evidence",
+        "a promised member is missing",
+        "tie",
+        "below the promise's threshold",
+        "not enrolled",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class NewScores:
+    scores: Array  # Similarities, as [search, member, reference]. Trials are the references of one search.
+    owners: Array | None = None  # In searches, the subject of each reference,
+    subjects: Array | None = None  # and the subjects' names.
+    sides: Columns = field(default_factory=dict)  # Each trial's probe and reference.
+
+
+@dataclass(frozen=True)
+class MatcherFuser(Model):
+    kind = "matchers"
+
+    fusion: ScoreFusion
+    members: Array  # The names of all matchers that were evaluated.
+    polarity: Array
+    failure_codes: Array
+    calibration: Array  # The slope and offset from a fused score to a log likelihood ratio.
+    threshold: float
+    strangers: float  # The share of the probes that were not enrolled.
+    promised: bool
+    from_trials: bool
+    habits: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        if self.rule_name not in MATCHER_RULES:
+            raise InputError(
+                f"The fuser's rule, {self.rule_name!r}, is unknown. It is damaged, or from a newer polyfuse."
+            )
+
+    @classmethod
+    def of(
+        cls, data: Dataset, fusion: ScoreFusion, calibration: Array, threshold: float, promised: bool = False
+    ) -> Self:
+        names, polarity, codes, truth = map(data.read, ("member", "polarity", "failure_code", "truth"))
+        # As patterns, since new data may lack a matcher, or give a single matcher's file another name.
+        distances = ["*" if len(names) == 1 else _pattern(name) for name in names[polarity < 0].tolist()]
+        # Without its labels, a column per matcher would look like a matrix.
+        habits = {**data.habits, "distance": distances, "matcher": names.tolist()}
+        strangers, trials = float(np.mean(truth[truth != MISSING] == REJECTED)), data.kind == "trials"
+        return cls(
+            fusion, names, polarity, codes, calibration, threshold, strangers, promised, trials, habits
+        )
+
+    @property
+    def rule_name(self) -> str:
+        return self.fusion.rule
+
+    @property
+    def n_kept(self) -> int:
+        return len(self.fusion.needed)
+
+    @property
+    def labels(self) -> Array:
+        """Those of trials. A search names a subject of its own gallery."""
+        return TRIAL_LABELS
+
+    @cached_property
+    def sign(self) -> int:
+        return self.fusion.sign(self.polarity)
+
+    def reader(self, data: Dataset) -> Reader:
+        if data.kind not in ("scores", "trials"):
+            raise InputError(f"This run fuses matchers' scores, and the data holds {data.kind}.")
+        if cause := MATCHER_RULES[self.rule_name].obstacle(len(self.fusion.members), data.kind == "scores"):
+            raise InputError(f"The run's rule, '{self.rule_name}', does not apply: {cause}.")
+        places, needed = match_members(self.members, data), self.fusion.needed
+        lacking = np.setdiff1d(needed, places)
+        if len(lacking) == len(needed) or (len(lacking) and self.promised):
+            why = "The promise holds only with all" if len(lacking) < len(needed) else "The run needs some"
+            names = listing(self.members[lacking], 20)
+            raise InputError(f"{why} of the matchers that it kept, and the data lacks {names}.")
+        return _ScoreReader(data, places)
+
+    def block_of(self, sample: Mapping[str, Any]) -> NewScores | None:
+        scores = [np.nan] * len(self.members)
+        for name, score in sample.items():
+            if name not in self._by_name or not isinstance(score, float | int) or abs(score) == np.inf:
+                return None
+            place, polarity, failure_code = self._by_name[name]
+            scores[place] = np.nan if score == failure_code else polarity * score
+        if not sample.keys() >= self._kept_names:
+            return None
+        return NewScores(np.array(scores, np.float64).reshape(1, -1, 1))
+
+    def decide(self, block: NewScores, probabilities: bool = False) -> Columns:
+        """Name the best subject of each search, or say whether each trial is mated."""
+        searching = block.owners is not None
+        if searching and probabilities:
+            raise InputError("`probabilities` is for trials. For a search, see the column confidence.")
+        if not searching and MATCHER_RULES[self.rule_name].needs_gallery:
+            raise InputError(
+                f"The run's rule, '{self.rule_name}', ranks a gallery, and cannot decide a trial."
+            )
+        fused, kept = self.fusion.fuse(block.scores), block.scores.take(self.fusion.needed, 1)
+        used = (kept == kept).sum(1)
+        if self.promised:  # The promise says nothing of a comparison that lacks a score.
+            fused = np.where(used == self.n_kept, fused, np.nan)
+        ratios = fused * self.calibration[0] + self.calibration[1]
+        if block.owners is not None and block.subjects is not None:
+            best, confidence, doubts = self._identify(block.owners, fused, ratios)
+            fused, ratios, used = (part[np.arange(len(best)), best] for part in (fused, ratios, used))
+            guesses = block.subjects[block.owners[best]]
+        else:
+            fused, ratios, used = fused[0], ratios[0], used[0]
+            matched, doubts = fused >= self.threshold, np.zeros(len(fused), np.intp)
+            guesses, confidence = TRIAL_LABELS.take(matched), expit(np.where(matched, ratios, -ratios))
+        silent = np.isnan(fused)
+        reasons = np.where(silent, 1 + (used > 0) if self.promised else 1, doubts)
+        rejected = reasons > 0
+        columns = {
+            "label": blank(guesses, rejected),
+            "confidence": np.where(silent, 0.0, confidence),
+            "rejected": rejected,
+            "reason": blank(_REASONS[reasons], ~rejected),
+            **block.sides,
+            "score": blank(self.sign * fused, silent),
+            "log_likelihood_ratio": blank(ratios, silent),
+            "members_used": used,
+            "best_guess": blank(guesses, silent),
+        }
+        if probabilities:
+            columns |= {"p_non-mated": blank(expit(-ratios), silent), "p_mated": blank(expit(ratios), silent)}
+        return columns
+
+    @cached_property
+    def _by_name(self) -> dict[str, tuple[int, int, float]]:
+        traits = zip(
+            range(len(self.members)), self.polarity.tolist(), self.failure_codes.tolist(), strict=True
+        )
+        return dict(zip(self.members.tolist(), traits, strict=True))
+
+    @cached_property
+    def _kept_names(self) -> set[str]:
+        return set(self.members[self.fusion.needed].tolist())
+
+    def _identify(self, owners: Array, fused: Array, ratios: Array) -> tuple[Array, Array, Array]:
+        """Return each search's best reference, the probability of its subject, and any reason to reject."""
+        known = ~np.isnan(fused)
+        best = np.where(known, fused, -np.inf).argmax(1)
+        top = fused[np.arange(len(best)), best, None]
+        own = owners[best, None] == owners
+        peak = np.nan_to_num(ratios[np.arange(len(best)), best])
+        odds = np.where(known, np.exp(ratios - peak[:, None]), 0)
+        stranger = np.exp(np.minimum(-peak, 600)) * known.sum(1) * self.strangers / (1 - self.strangers)
+        mass = (odds * own).sum(1)
+        tied, too_low = ((fused == top) & ~own).any(1), top[:, 0] < self.threshold
+        # Trials say nothing of how often a probe is enrolled, so then the threshold decides.
+        unlikely = too_low if self.from_trials or self.promised else stranger > mass
+        doubts = np.select([tied, unlikely], [3, 4 if self.promised else 5])
+        return best, mass / np.maximum(odds.sum(1) + stranger, 1), doubts
+
+
+@dataclass(frozen=True)
+class _ScoreReader:
+    data: Dataset
+    places: Array  # Where each of the data's matchers stands among the fuser's.
+
+    @property
+    def blocks(self) -> list[slice]:
+        return slices(self.data.n_rows, block_rows(self.data.shape("scores")[1:], self.data.dtype("scores")))
+
+    def read(self, fuser: MatcherFuser, rows: slice) -> NewScores:
+        data, given, known = self.data, read_scores(self.data, rows), fuser.failure_codes[self.places]
+        codes = np.where(np.isnan(known), data.read("failure_code"), known)
+        scores = np.full((len(given), len(fuser.members), given.shape[2]), np.nan)
+        scores[:, self.places] = orient(given, fuser.polarity[self.places], codes)
+        _check_scales(fuser, scores)
+        if data.kind == "trials":
+            sides = [side for side in ("probe", "reference") if side in data]
+            return NewScores(scores, sides={side: _names_at(data, side, rows) for side in sides})
+        owners = data.read("reference_group") if "reference_group" in data else np.arange(given.shape[2])
+        return NewScores(scores, owners, data.read("group_name" if "group_name" in data else "class"))
+
+
+def _names_at(data: Dataset, side: str, rows: slice) -> Array:
+    codes = data.read(side, rows)
+    return np.asarray(data.read(f"{side}_name", slice(codes.min(), codes.max() + 1))[codes - codes.min()])
+
+
+def _pattern(name: str) -> str:
+    """Return a pattern that matches this name alone."""
+    return "".join(f"[{letter}]" if letter.isalnum() else glob.escape(letter) for letter in name)
+
+
+def _check_scales(fuser: MatcherFuser, scores: Array) -> None:
+    """Refuse a matcher whose scores mostly lie further outside the evaluated range than that is wide."""
+    for member in fuser.fusion.needed:
+        (low, high), own = fuser.fusion.extremes[:, member], scores[:, member]
+        outside = np.count_nonzero((own < 2 * low - high) | (own > 2 * high - low))
+        if high > low and outside >= max(np.count_nonzero(~np.isnan(own)) / 2, _MANY_OUTLIERS):
+            ends = sorted(fuser.polarity[member] * np.array([low, high]))
+            raise InputError(
+                f"The scores of {listing(fuser.members[[member]])} are on another scale: when evaluated, "
+                f"they ran from {ends[0]:.3g} to {ends[1]:.3g}. Give them on that scale, or evaluate again."
+            )
