@@ -1,21 +1,27 @@
-"""Where values and ticks fall along an axis."""
+"""Where values and ticks fall along an axis, and how an axis is drawn."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
+from markupsafe import Markup
 from scipy.special import ndtri
 
 from polyfuse.core.codes import Array
 from polyfuse.flows.report.model import Axis
+from polyfuse.flows.report.svg import FAINT, GRID, LINE, label, paragraph, rule, width_of
 
 _MARGIN = 0.03
+_EDGE = 30  # Pixels set aside for a value that the scale never reaches.
 
 
 def straightened(axis: Axis, values: Array) -> Array:
-    """Return values on the scale where the axis is linear. What the axis cannot show is not finite."""
+    """Return values on the scale where the axis is linear. What lies beyond the scale is infinite."""
     values = np.asarray(values, np.float64)
+    if axis.scale == "probit":
+        values = values.round(14)  # A mean of ones can miss 1 by a rounding error.
     with np.errstate(all="ignore"):
         return np.asarray({"linear": np.positive, "log": np.log10, "probit": ndtri}[axis.scale](values))
 
@@ -30,28 +36,36 @@ class Ruler:
     start: float
     stop: float
     whole: bool  # Every value is a whole number, so ticks are too.
+    edges: tuple[bool, bool]  # Whether values lie below the scale, and above it.
 
     @classmethod
     def around(cls, axis: Axis, series: Iterable[Array], start: float, stop: float) -> "Ruler":
-        """Fit a ruler to finite, straightened values."""
-        series = [values for values in series if len(values)]
-        low = min((float(values.min()) for values in series), default=0.0)
-        high = max((float(values.max()) for values in series), default=0.0)
-        whole = not axis.percent and all((values % 1 == 0).all() for values in series)
+        """Fit a ruler to values."""
+        values = np.concatenate([[], *(straightened(axis, each) for each in series)])
+        edges = bool((values == -np.inf).any()), bool((values == np.inf).any())
+        values = values[np.isfinite(values)]
+        low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+        whole = not axis.percent and bool((values % 1 == 0).all())
         margin = _MARGIN * (high - low)
         if high - low <= 1e-9 * abs(high):
             margin = 0.5 if axis.scale != "linear" else 0.05 * abs(high) or 0.05
-        return cls(axis, low - margin, high + margin, start, stop, whole)
+        return cls(axis, low - margin, high + margin, start, stop, whole, edges)
 
-    def pixels(self, straight: Array) -> Array:
-        return self.start + (straight - self.low) * ((self.stop - self.start) / (self.high - self.low))
+    def pixels(self, values: Array) -> Array:
+        edge = math.copysign(_EDGE, self.stop - self.start)
+        first, last = self.start + edge * self.edges[0], self.stop - edge * self.edges[1]
+        straight = straightened(self.axis, values)
+        pixels = np.interp(straight, [self.low, self.high], [first, last])
+        ends = [self.start + edge / 5, self.stop - edge / 5]  # Clear of the frame, which would hide a line.
+        return np.select([straight == -np.inf, straight == np.inf], ends, pixels)
 
     def ticks(self, spacing: float) -> list[tuple[float, str]]:
         """Return round values as (pixel, label), at least `spacing` pixels apart."""
-        kept: dict[float, float] = {}
+        ends = {"linear": [-np.inf, np.inf], "log": [0.0, np.inf], "probit": [0.0, 1.0]}[self.axis.scale]
+        kept = {float(self.pixels(np.array(end))): end for end in compress(ends, self.edges)}
         for tier in self._candidates(spacing):
             straight = straightened(self.axis, tier)
-            for value, place, pixel in zip(tier, straight, self.pixels(straight), strict=True):
+            for value, place, pixel in zip(tier, straight, self.pixels(tier), strict=True):
                 impossible = self.axis.percent and value > 1 and self.high < 1.1
                 free = all(abs(pixel - other) >= spacing for other in kept)
                 if self.low <= place <= self.high and free and not impossible:
@@ -59,12 +73,15 @@ class Ruler:
         return [(pixel, self.label(kept[pixel])) for pixel in sorted(kept)]
 
     def label(self, value: float, digits: int = 10) -> str:
-        return figure(value * 100, digits) + "%" if self.axis.percent else figure(value, digits)
+        if not self.axis.percent:
+            return figure(value, digits)
+        text = figure(value * 100, digits)
+        return self.label(value, digits + 1) if text == "100" and value < 1 and digits < 10 else text + "%"
 
     def _candidates(self, spacing: float) -> list[Array]:
         """Return tiers of values, the roundest first."""
         if self.axis.scale == "probit":
-            decades = 10.0 ** -np.arange(1, 16)
+            decades = 10.0 ** -np.arange(1, 13)
             tails = [decades[1::2], decades, np.array([0.5, 0.2]), decades * 5, decades * 2]
             tails += [decades * factor for factor in (3, 4, 7, 1.5)] if self.high - self.low < 1 else []
             return [np.concatenate([tail, 1 - tail]) for tail in tails]
@@ -76,6 +93,25 @@ class Ruler:
         power = 10.0 ** math.floor(math.log10(least))
         step = max(next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least), self.whole)
         return [np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1) * step]
+
+
+def horizontal_axis(ruler: Ruler, top: float, bottom: float, width: float) -> tuple[list[Markup], float]:
+    """Return the axis under a plot in a picture of `width`, and where it ends below."""
+    widest = max((width_of(text) for _, text in ruler.ticks(spacing=40)), default=0)
+    parts = [rule(ruler.start, bottom, ruler.stop, bottom, FAINT)]
+    for x, text in ruler.ticks(spacing=max(widest + 10, 44)):
+        inside = min(x, width - width_of(text) / 2)
+        parts += [rule(x, top, x, bottom, GRID), label(text, inside, bottom + 13, opacity=FAINT)]
+    middle = (ruler.start + ruler.stop) / 2
+    title = paragraph(ruler.axis.title, middle, bottom + 33, 2 * min(middle, width - middle))
+    return [*parts, *title], bottom + 28 + LINE * len(title)
+
+
+def vertical_axis(ruler: Ruler, left: float, right: float) -> Iterator[Markup]:
+    for y, text in ruler.ticks(spacing=24):
+        yield rule(left, y, right, y, GRID)
+        yield label(text, left - 6, y, "end", opacity=FAINT)
+    yield rule(left, ruler.start, left, ruler.stop, FAINT)
 
 
 def figure(value: float, digits: int = 3) -> str:

@@ -1,6 +1,9 @@
 """Users' text, made safe to show."""
 
 import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 # Control characters, the marks that reverse the order of text, and what UTF-8 or XML cannot hold.
 _HARMFUL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -15,13 +18,51 @@ def printable(text: object) -> str:
     return _HARMFUL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
-def shortened(text: str, most: int) -> str:
-    """Cut out the middle: long names often differ only at their ends.
+def shortened(names: Sequence[str], fits: Callable[[str], bool]) -> list[str]:
+    """Cut names until they fit, keeping what tells them apart.
 
-    >>> shortened("resnet50-seed-7", 8)
-    'resn…d-7'
+    >>> names = ["resnet50-seed-7", "model-with-adam-tuned", "model-with-lion-tuned"]
+    >>> shortened(names, lambda name: len(name) < 12)
+    ['resne…eed-7', 'mo…adam…ned', 'mo…lion…ned']
     """
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
+    short = [name if fits(name) else _cut(name, fits) for name in names]
+    for alike in _alike(short):
+        group = [names[at] for at in alike]
+        start, end = _shared(group), _shared([name[::-1] for name in group])
+        for at, name in zip(alike, group, strict=True):
+            short[at] = name if fits(name) else _cut(name, fits, middle=name[start : len(name) - end])
+    for alike in _alike(short):
+        for at in alike:
+            short[at] = _cut(f"{names[at]} ({at + 1})", fits)
+    return short
+
+
+def _alike(names: list[str]) -> list[list[int]]:
+    places = defaultdict(list)
+    for at, name in enumerate(names):
+        places[name].append(at)
+    return [group for group in places.values() if len(group) > 1]
+
+
+def _shared(names: list[str]) -> int:
+    """Count the letters with which all the names begin."""
+    agreed = [len(set(letters)) == 1 for letters in zip(*names, strict=False)]
+    return [*agreed, False].index(False)
+
+
+def _cut(name: str, fits: Callable[[str], bool], middle: str = "") -> str:
+    """Keep as much as fits of both ends and, before them, of `middle`."""
+
+    def ends(text: str, kept: int, between: str = "…") -> str:
+        return (
+            text if kept >= len(text) else text[: kept // 2] + between + text[len(text) - (kept + 1) // 2 :]
+        )
+
+    def keeping(kept: int) -> str:
+        inner = min(len(middle), kept * 2 // 3)
+        return ends(name, kept - inner, f"…{ends(middle, inner)}…" if middle else "…")
+
+    return keeping(bisect_left(range(1, len(name) + 1), True, key=lambda kept: not fits(keeping(kept))))
 
 
 def with_flags(message: str) -> str:

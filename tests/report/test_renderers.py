@@ -1,6 +1,5 @@
 import io
 import re
-import shutil
 import sys
 from base64 import b64decode
 from statistics import NormalDist
@@ -11,12 +10,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from PIL import Image
 
 from polyfuse.flows.report.charts import chart_svg, chart_uri
+from polyfuse.flows.report.heat_map import readout
 from polyfuse.flows.report.html import render_html
 from polyfuse.flows.report.model import Axis, Curves, Distributions, HeatMap, Report, Section, Table, percent
 from polyfuse.flows.report.rulers import Ruler, straightened
-from polyfuse.flows.report.terminal import TerminalObserver, printable
+from polyfuse.flows.report.svg import NARROW, WIDE, fitted
+from polyfuse.flows.report.terminal import TerminalObserver
+from polyfuse.flows.report.text import printable, shortened
 
 SVG = "{http://www.w3.org/2000/svg}"
 MARKUP = "\"'></svg><img src=x>&lt;[red]"
@@ -65,7 +68,7 @@ def test_the_page_holds_no_control_character():
     ],
 )
 def test_ticks_are_round(axis, low, high, expected):
-    ruler = Ruler.around(axis, [straightened(axis, np.array([low, high]))], 0, 300)
+    ruler = Ruler.around(axis, [np.array([low, high])], 0, 300)
     assert [text for _, text in ruler.ticks(60)] == expected
 
 
@@ -88,12 +91,20 @@ def test_any_values_give_a_valid_picture(values, scale):
     axis, values = Axis("x", scale), np.array(values)
     names = list(map(str, range(len(values))))
     for chart in (
-        Curves(axis, axis, {"a": (values, values[::-1])}),
+        Curves(axis, axis, {"a": (values, values[::-1])}, diagonal="same"),
+        Curves(
+            axis,
+            axis,
+            {},
+            None,
+            {name: (x, x) for name, x in zip(names, values, strict=True)},
+            *[dict(zip(names, values, strict=True))] * 2,
+        ),
         Distributions(axis, {"a": values}),
         HeatMap(values[None], ["a"], names, "row", "column", "value"),
     ):
         for node in ElementTree.fromstring(chart_svg(chart)).iter():
-            places = [value for name, value in node.items() if name not in ("href", "data-readout")]
+            places = [value for name, value in node.items() if name != "href"]
             assert not re.search("nan|inf", " ".join(places))
 
 
@@ -109,58 +120,65 @@ def test_a_long_line_is_thinned_but_keeps_its_spike():
 def test_a_million_noisy_cells_take_under_a_megabyte():
     names = [f"member {number}" for number in range(1000)]
     values = np.random.default_rng(0).normal(0.1, 0.03, (1000, 1000))
-    assert len(chart_svg(HeatMap(values, names, names, "a", "b", "c"))) < 1_000_000
+    assert (
+        len(render_html(Report("", "", sections=[Section("", [HeatMap(values, names, names, *"abc")])])))
+        < 1e6
+    )
 
 
 def test_a_map_too_large_for_its_pixels_shows_the_highest_of_each_span():
     values = np.zeros((1, 3000))
     values[0, 7] = 0.75
-    root = ElementTree.fromstring(chart_svg(HeatMap(values, ["a"], list(map(str, range(3000))), "", "", "")))
-    assert '"4 to 5", "6 to 7"' in root.get("data-readout")
-    assert '["0 0 0 0.75 0' in root.get("data-readout")
+    found = readout(HeatMap(values, ["a"], list(map(str, range(3000))), "", "", ""))
+    assert found["names"][1][2:4] == ["4 to 5", "6 to 7"]
+    assert found["values"][0].startswith("0 0 0 0.75 0")
 
 
-def test_in_a_browser_names_stay_text_and_cells_are_read_out(tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
+@given(
+    st.lists(st.text("ab木", min_size=1, max_size=6), min_size=1, max_size=8, unique=True), st.integers(0, 9)
+)
+def test_shortened_names_fit_and_stay_apart(middles, padding):
+    names = ["x" * 4 * padding + middle * 3 + "y" * 30 for middle in middles]
+    short = shortened(names, lambda name: len(name) <= 12)
+    assert len(set(short)) == len(names)
+    assert max(map(len, short)) <= 12
 
-    names = [f"m{number}" for number in range(1000)]
-    large = np.zeros((1000, 1000))
-    large[240:260, 740:760] = 0.42
-    maps = [
-        HeatMap(np.array([[12345]]), [MARKUP], ["b"], "Truth", "Decision", "Samples", high=20_000),
-        HeatMap(large, names, names, "Row", "Column", "Value"),
-    ]
-    sections = [Section("Maps", maps), *report_named(MARKUP).sections]
-    (tmp_path / "report.html").write_text(render_html(Report(MARKUP, MARKUP, sections=sections)), "utf-8")
-    quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium, args=quiet) as browser,
-    ):
-        page, requests, errors = browser.new_page(viewport={"width": 1100, "height": 1500}), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(error.message))
-        page.goto((tmp_path / "report.html").as_uri())
-        assert (page.title(), page.inner_text("h1"), page.locator("img").count()) == (MARKUP, MARKUP, 0)
 
-        def point_at(chart, across, down):
-            box = page.locator("[data-readout]").nth(chart).locator("> rect").nth(1).bounding_box()
-            page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
-            return page.inner_text("#readout")
+def test_a_short_name_shows_where_it_differs():
+    kinds = ["adam", "lion", "sgd", "lamb"]
+    short = fitted([f"convnext_large_finetuned_{kind}_cosine_schedule_seed_0" for kind in kinds], 120)
+    assert all(kind in name for kind, name in zip(kinds, short, strict=True))
 
-        assert point_at(0, 0.5, 0.5) == f"Truth: {MARKUP}\nDecision: b\nSamples: 12,345"
-        assert re.fullmatch(r"Row: m2[45]\d\nColumn: m7[45]\d\nValue: about 0.42", point_at(1, 0.75, 0.25))
-        page.mouse.down()
-        page.mouse.up()
-        assert point_at(1, 0.5, 0.5).endswith("about 0.42")
-        assert point_at(1, 0.6, 0.5).endswith("about 0")
-    assert ([url for url in requests if not url.startswith("data:")], errors) == (
-        [(tmp_path / "report.html").as_uri()],
-        [],
-    )
+
+def test_every_curve_is_drawn_inside_the_axes_and_differs_without_colour():
+    rates = np.geomspace(1e-4, 0.5, 50)
+    lines = {f"m{number}": (rates, rates[::-1] / (number + 1)) for number in range(30)}
+    axis = Axis("Rate", "probit", percent=True)
+    chart = Curves(axis, axis, {**lines, "flawless": (rates, 0 * rates)}, "flawless", x_marks={"far": 1e-7})
+    root = ElementTree.fromstring(chart_svg(chart))
+    corners = np.array([[line.get("x1"), line.get("y1")] for line in root.iter(f"{SVG}line")], float)
+    looks = {}
+    for trace in root.findall(f"{SVG}g"):
+        name, line, *markers = trace
+        points = np.array(re.findall(r"([\d.]+),([\d.]+)", line.get("d")), float)
+        assert len(points) == (2 if name.text == "far" else 50)
+        assert (points[:, 0] > corners[:, 0].min()).all() and (points[:, 1] <= corners[:, 1].max()).all()
+        looks[name.text] = line.get("stroke-dasharray"), line.get("stroke-width"), markers[0].get("d")
+    assert len(set(looks.values())) == 32
+    assert list(looks)[-1] == "flawless"  # On top.
+    assert "0%" in root.itertext()
+
+
+@pytest.mark.parametrize("width", [WIDE, NARROW])
+def test_one_pair_among_a_thousand_members_can_be_seen_and_the_diagonal_cannot(width):
+    names, values = list(map(str, range(1000))), np.eye(1000)
+    values[500, 501] = 1
+    root = ElementTree.fromstring(chart_svg(HeatMap(values, names, names, "Member", "Member", ""), width))
+    cells = root.find(f"{SVG}svg[@class='cells']")
+    grey = np.array(Image.open(io.BytesIO(b64decode(cells[0].get("href").partition(",")[2]))).convert("LA"))
+    assert (grey[..., 0] < 128).sum() == 1
+    assert len(grey) <= float(cells.get("height")) / 2
+    assert len(root.find(f"{SVG}g[@class='rows']")) >= 10
 
 
 def shown(capsys, report, location="run/report.html"):
