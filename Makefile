@@ -26,7 +26,7 @@ test-lowest: RESOLUTION := lowest-direct
 test-newest: RESOLUTION := highest
 test-lowest test-newest: $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$@
-	$(BIN)/uv pip compile --quiet --python build/$@ --resolution $(RESOLUTION) --no-deps --extra images \
+	$(BIN)/uv pip compile --quiet --python build/$@ --resolution $(RESOLUTION) --extra images \
 		pyproject.toml > build/$@/versions.txt
 	$(BIN)/uv pip install --quiet --python build/$@ --constraint build/$@/versions.txt --editable '.[dev,images]'
 	build/$@/bin/pytest -m 'not servers' -W error $(TESTS)
