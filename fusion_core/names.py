@@ -77,6 +77,21 @@ def match_labels(labels: Array | Sequence[str], known: Array | Sequence[str]) ->
     return places
 
 
+def match_outputs(said: Array | Sequence[str], classes: Array | Sequence[str]) -> Array:
+    """Like `match_labels`, for what members said: one may write `cat`, and another `Cat`.
+
+    >>> match_outputs(["cat", "Cat", "A", "dOG"], ["cat", "a", "A", "dog", "Dog"])
+    array([ 0,  0,  2, -3], dtype=int32)
+    """
+    places, loose = match_labels(said, classes), dict[str, int]()
+    for place, name in enumerate(names_of(classes)):
+        loose[name.casefold()] = UNKNOWN if name.casefold() in loose else place
+    names = names_of(said)
+    for position in np.flatnonzero(places == UNKNOWN):
+        places[position] = loose.get(names[position].casefold(), UNKNOWN)
+    return places
+
+
 def recode(codes: Array, new_codes: Array) -> Array:
     """Return new_codes[codes], where REJECTED and MISSING stay what they are."""
     table = np.concatenate([new_codes, np.array([MISSING, REJECTED], new_codes.dtype)])

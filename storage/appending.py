@@ -10,7 +10,7 @@ from polyfuse.core.alignment import column_names, match_members, match_views
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import block_rows
-from polyfuse.core.names import UNKNOWN, match_labels, match_names, names_of, recode
+from polyfuse.core.names import UNKNOWN, match_names, match_outputs, names_of, recode
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.formats.labels import Vocabulary, sorted_names
@@ -185,7 +185,7 @@ def _append_labels(
     stores: Pair, members: list[Array], classes: Array, places: list[Array], writer: StoreWriter
 ) -> None:
     said = [store.read("other_label") for store in stores]
-    codes = [match_labels(names, classes) for names in said]  # A label that was no class may now be one.
+    codes = [match_outputs(names, classes) for names in said]  # A label that was no class may now be one.
     others, ranks = _unite([names_of(names[own == UNKNOWN]) for names, own in zip(said, codes, strict=True)])
     writer.put("other_label", others, ["other_label"])
     dtype = code_dtype(len(classes) + len(others))

@@ -17,15 +17,20 @@ class Reading(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
-    kind: Annotated[Kind | None, Field(description="What plain files hold (default: features).")] = None
+    kind: Annotated[
+        Kind | None, Field(description="What plain files hold (default: what their columns show).")
+    ] = None
     label: Annotated[
         str | None,
         Field(description="The true class's column: a name, or a position from 0 (-1 is the last)."),
     ] = None
     id: Annotated[str | None, Field(description="The column that names each sample.")] = None
     group: Annotated[str | None, Field(description="The column of subjects, each held out whole.")] = None
+    member: Annotated[
+        str | None, Field(description="In a long table, the column that names each row's member.")
+    ] = None
     truth: Annotated[
-        str | SkipJsonSchema[InstanceOf[InMemory]] | None, Field(description="A file with the true classes.")
+        str | SkipJsonSchema[InstanceOf[InMemory]] | None, Field(description="A file with the truth.")
     ] = None
     ignore: Annotated[list[str], Field(description="A column to leave out.")] = []
     reject_label: Annotated[str | None, Field(description="The output that means rejection.")] = None
@@ -38,8 +43,8 @@ class Reading(BaseModel):
         list[str], Field(description="A matcher's column, in a table of comparisons without labels or pairs.")
     ] = []
     probes: Annotated[
-        Literal["rows", "columns"] | None,
-        Field(description="Where the probes are in a score matrix (default: rows)."),
+        Literal["rows", "columns", "first", "second"] | None,
+        Field(description="The probes: a matrix's rows (default) or columns; a list's first or second ids."),
     ] = None
     failure_code: Annotated[list[float], Field(description="A score that means the matcher failed.")] = []
     header: Annotated[bool, Field(description="Whether the first row names the columns.")] = True
@@ -55,8 +60,9 @@ class Reading(BaseModel):
     roles: _Remembered[dict[str, str]] = {}  # By the name of a column that an option named.
     binary: _Remembered[bool] = False  # Every member gave one probability.
     trials: _Remembered[bool] = False  # Comparisons were separate trials, however many pairs they cover.
+    remembered: _Remembered[list[str]] = []  # The fields that earlier files set, and not the user.
 
     def after(self, habits: dict[str, Any]) -> "Reading":
         """Return these options, and for those that are not set, how earlier files were read."""
         given = self.model_dump(exclude_defaults=True, exclude={"truth"})
-        return Reading(**habits | given, truth=self.truth)
+        return Reading(**habits | given, truth=self.truth, remembered=sorted(habits.keys() - given))

@@ -37,6 +37,7 @@ class Store(Dataset):
     | `id` | sample | any; absent if the files had no ids |
     | `truth` | sample | any; codes into `class`, MISSING where unlabelled; absent if there are no labels |
     | `group` | sample | any; codes 0..G-1 into `group_name`; absent without groups |
+    | `spoof` | sample | trials; true for an attack, whose `truth` is non-mated; absent if there is none |
     | `features_<i>`, `feature_<i>` | sample, feature_<i>; the column names | features |
     | `pupils` | sample, eye, axis | features of irises or faces; x and y in the image |
     | `labels` | sample, member | outputs; codes into `class`, then into `other_label` |

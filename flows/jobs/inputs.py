@@ -31,9 +31,9 @@ def read_files(
     for path in paths:
         if "://" not in path and is_store(path):
             raise InputError(f"{path} is a store. Give one store alone, or only plain files.")
-    kind = reading.kind or "features"
-    if kind in TABLE_KINDS:
-        return _read_tables(kind, paths, reading, writer)
+    kind = reading.kind
+    if kind is None or kind in TABLE_KINDS:
+        return _read_tables(paths, reading, writer)
     from polyfuse.flows.jobs.extraction import ingest_images
 
     if len(paths) > 1 or executor is None:
@@ -42,7 +42,10 @@ def read_files(
 
 
 @stage("Reading the files")
-def _read_tables(kind: str, paths: list[str], reading: Reading, writer: StoreWriter) -> Store:
+def _read_tables(paths: list[str], reading: Reading, writer: StoreWriter) -> Store:
+    from polyfuse.storage.formats.kinds import guess_kind
+
+    kind = reading.kind or guess_kind(paths, reading)
     ingest = getattr(import_module(f"polyfuse.storage.formats.{kind}"), f"ingest_{kind}")
     store: Store = ingest(paths, reading, writer)
     return store

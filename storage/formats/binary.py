@@ -1,6 +1,7 @@
 """Members that give one number a sample: the probability of one of two classes."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _NEGATIVE_AND_POSITIVE = {
 }
 _GENERIC = re.compile(r"^(y_?)?(p|(pred|prob)[a-z]*|score|output)([_ .]|$)", re.I)  # No member's name.
 _ROUNDING = 0.1
+SLACK = 1e-5  # How far sums in float32 may take a probability beyond 0 or 1.
 
 
 def are_members(table: Table, columns: list[int], classes: set[str]) -> bool:
@@ -39,14 +41,18 @@ def are_members(table: Table, columns: list[int], classes: set[str]) -> bool:
     return any(abs(sum(number(row[at]) for at in columns) - 1) > _ROUNDING for row in table.head)
 
 
-def both_classes(probabilities: Array, table: Table, columns: list[int]) -> Array:
+def both_classes(
+    probabilities: Array, table: Table, columns: list[int], name_row: Callable[[int], str]
+) -> Array:
     """Turn probabilities[row, member] into [row, member, class], the other class first."""
-    for row, member in np.argwhere(np.abs(probabilities - 0.5) > 0.5)[:1]:
+    for row, member in np.argwhere(np.abs(probabilities - 0.5) > 0.5 + SLACK)[:1]:
         raise InputError(
-            f"{table}: {probabilities[row, member]:g} in column {table.names[columns[member]]!r} is no "
-            "probability. Give a member one column of labels or of probabilities, or a column for each "
-            "class. If the column is no member's, name it with --id, --group or --ignore."
+            f"{table}, {name_row(row)}: {probabilities[row, member]:.7g} in column "
+            f"{table.names[columns[member]]!r} is no probability. Give a member one column of labels or of "
+            "probabilities, or a column for each class. If the column is no member's, name it with --id, "
+            "--group or --ignore."
         )
+    probabilities = probabilities.clip(0, 1)
     return np.stack([1 - probabilities, probabilities], axis=2)
 
 

@@ -10,7 +10,7 @@ from polyfuse.core.interfaces.dataset import block_rows
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.formats.roles import Roles, assign_roles, check_options, set_aside_counter
+from polyfuse.storage.formats.roles import Roles, check_options
 from polyfuse.storage.formats.samples import Samples
 from polyfuse.storage.formats.tables import Block, Source, Table, list_files, named_tables, without_truth
 from polyfuse.storage.reading import Reading
@@ -24,21 +24,26 @@ def ingest_features(paths: Sequence[str | Source], reading: Reading, writer: Sto
     skipped: list[str] = []
     files, reading = without_truth(list_files(paths, reading, skipped), reading)
     limits.VIEWS.check(len(files), "The data")
-    samples, views = Samples(reading, limits.IDENTITIES), list[View]()
+    samples, views, features = Samples(reading, limits.IDENTITIES), list[View](), set[str]()
     for name, table in named_tables(files, reading):
-        roles = assign_roles(table, reading)
+        roles = samples.roles_of(table)
         if len(files) == 1 and reading.truth is None:
             check_options(reading, roles.options, table)  # Before a mistyped label is taken for a feature.
+        if "member" in roles.columns:
+            raise InputError(
+                "--member is for long tables of outputs or scores. Pass --kind, or leave it out."
+            )
         if not roles.data:
             raise InputError(
                 f"{table} has no column of features. Pass --delimiter if its columns were not split."
             )
-        set_aside_counter(table, roles)
+        features.update(table.names[at] for at in roles.data)
         _write_view(table, roles, samples, writer, len(views))
         views.append(View(name, len(roles.data)))
     samples.join_truth()
     samples.write(writer, np.ones(samples.n_rows, bool))
-    notes, habits = list(dict.fromkeys(skipped + samples.notes)), {"roles": samples.roles}
+    notes = list(dict.fromkeys(skipped + samples.notes))
+    habits = {"roles": {name: role for name, role in samples.roles.items() if name not in features}}
     return writer.publish("features", views=list(map(asdict, views)), notes=notes, reading=habits)
 
 

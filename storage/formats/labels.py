@@ -53,6 +53,10 @@ class Vocabulary:
         self._limit.check(len(self.names), self._where)
         return found
 
+    def find(self, names: Iterable[str]) -> Array:
+        """Return the code of each name, or UNKNOWN. Nothing is added."""
+        return np.fromiter(map(self._codes.get, map(_key, names), repeat(UNKNOWN)), np.int32)
+
     def encode(self, column: Column) -> Array:
         """Return the code of each cell, and MISSING for an empty one."""
         return self._encode([column])[0].astype(np.int32, copy=False)

@@ -9,14 +9,15 @@ import numpy as np
 from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import block_rows
-from polyfuse.core.names import UNKNOWN, match_labels, match_names, names_of, recode, spelling
+from polyfuse.core.names import UNKNOWN, match_labels, match_names, match_outputs, names_of, recode, spelling
 from polyfuse.core.outputs import partly_scored
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.formats.binary import both_classes, name_classes
+from polyfuse.storage.formats.binary import SLACK, both_classes, name_classes
 from polyfuse.storage.formats.labels import Vocabulary, sorted_names
 from polyfuse.storage.formats.layouts import Layout, lay_out
-from polyfuse.storage.formats.roles import assign_roles, counts_up
+from polyfuse.storage.formats.parts import Parts
+from polyfuse.storage.formats.roles import counts_up
 from polyfuse.storage.formats.samples import Extra, Samples
 from polyfuse.storage.formats.tables import (
     Block,
@@ -91,12 +92,15 @@ class _Outputs:
         self._sources: list[_Source] = []
         self._said = Vocabulary(limits.CLASSES)
         self._answered = np.zeros(0, bool)
+        self._read_as: dict[str, list[str]] = {}
+        self._parts = Parts()
         self._lowest, self._highest = np.inf, -np.inf
 
     def read(self, name: str, table: Table, *, alone: bool) -> None:
-        roles = assign_roles(table, self._reading)
         classes = [*self.samples.truth.vocabulary.names, *self._earlier]
+        roles = self.samples.roles_of(table, classes)
         layout = lay_out(table, name, roles, self._reading, alone=alone, classes=classes)
+        self._read_as.setdefault(str(layout), []).append(table.path.name)
         long = layout.member_column is not None
         check_distinct([*layout.members, *(self._members.keys() & layout.members)], f"Members in {table}")
         first = len(self._members)
@@ -116,9 +120,13 @@ class _Outputs:
         for rows, block in self.samples.join(
             table, roles, layout.scores, cells, extra=extra, partial=True, long=long
         ):
-            values = self._scores(block, layout, table) if layout.scores else self._labels(block, layout)
+            values = (
+                self._scores(block, layout, table, rows) if layout.scores else self._labels(block, layout)
+            )
             self._spill.add(source, rows, values, *([self._members_of(block, layout, table)] if long else []))
             self._mark_answered(rows)
+            if not long:
+                self._parts.add(name, rows)
             limits.SCORES_PER_SAMPLE.check(len(self._members) * len(headings), "The data")
 
     def _add_members(self, names: list[str], table: Table) -> list[int]:
@@ -137,14 +145,18 @@ class _Outputs:
     def _labels(self, block: Block, layout: Layout) -> Array:
         return self._said.encode_columns(block.labels[: len(layout.labels)])
 
-    def _scores(self, block: Block, layout: Layout, table: Table) -> Array:
+    def _scores(self, block: Block, layout: Layout, table: Table, rows: Rows) -> Array:
         """Return scores[row, member, class]."""
+
+        def name_row(row: int) -> str:
+            return self.samples.name(rows.start + row if isinstance(rows, slice) else rows[row])
+
         given = block.numbers
         if self._reading.failure_code:
             given = np.where(np.isin(given, self._reading.failure_code), np.nan, given)
         with np.errstate(over="ignore"):
             scores = (
-                both_classes(given, table, layout.scores) if layout.is_binary else given[:, None]
+                both_classes(given, table, layout.scores, name_row) if layout.is_binary else given[:, None]
             ).astype(np.float32)
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(scores, axis=None))
         self._highest = np.fmax(self._highest, np.fmax.reduce(scores, axis=None))
@@ -158,6 +170,7 @@ class _Outputs:
 
     def write(self, writer: StoreWriter) -> Store:
         samples = self.samples
+        self._parts.check()
         kept = np.append(self._answered, np.zeros(samples.n_rows, bool))[: samples.n_rows]
         if len(silent := np.flatnonzero(~kept)):
             samples.notes.append(
@@ -177,9 +190,10 @@ class _Outputs:
         writer.put("member", np.array(list(self._members), "T"), ["member"])
         writer.put("polarity", polarity, ["member"])
         writer.put("other_label", others, ["other_label"])
-        gaps = self._write_outputs(writer, kept, codes, polarity, n_scores)
-        probabilities = bool(0 <= self._lowest <= self._highest <= 1 and (polarity == 1).all())
-        notes = list(dict.fromkeys(samples.notes))
+        probabilities = bool(-SLACK <= self._lowest <= self._highest <= 1 + SLACK and (polarity == 1).all())
+        gaps = self._write_outputs(writer, kept, codes, polarity, n_scores, probabilities)
+        read_as = [f"{listing(files, 3)}: read as {layout}." for layout, files in self._read_as.items()]
+        notes = list(dict.fromkeys(samples.notes + read_as))
         habits = self._reading.model_dump(include=_HABITS, exclude_defaults=True) | {"roles": samples.roles}
         habits["binary"] = all(len(source.headings) == 1 for source in self._sources)
         return writer.publish("outputs", probabilities=probabilities, **gaps, notes=notes, reading=habits)
@@ -242,7 +256,7 @@ class _Outputs:
     def _code_labels(self, classes: Array, n_true: int, n_rows: int) -> tuple[Array, Array]:
         """Return the labels that are no class, and the stored code of everything that members said."""
         said, notes = self._said.names, self.samples.notes
-        codes = match_labels(said, classes) if len(classes) else np.full(len(said), UNKNOWN, np.int32)
+        codes = match_outputs(said, classes) if len(classes) else np.full(len(said), UNKNOWN, np.int32)
         if self._reading.reject_label is not None:
             rejection = spelling(self._reading.reject_label.strip())
             if rejection in names_of(classes):
@@ -272,7 +286,7 @@ class _Outputs:
         return others, codes.astype(code_dtype(len(classes) + len(others)))
 
     def _write_outputs(
-        self, writer: StoreWriter, kept: Array, codes: Array, polarity: Array, n_scores: int
+        self, writer: StoreWriter, kept: Array, codes: Array, polarity: Array, n_scores: int, clip: bool
     ) -> dict[str, Any]:
         """Return what the manifest says of missing labels and scores."""
         n_members, has_missing, whole = len(self._members), False, True
@@ -298,7 +312,9 @@ class _Outputs:
             writer.append("labels", labels, ["sample", "member"])
             if n_scores:
                 whole = whole and not partly_scored(scores).any()
-                writer.append("scores", scores, ["sample", "member", "class"])
+                writer.append(
+                    "scores", scores.clip(0, 1, out=scores) if clip else scores, ["sample", "member", "class"]
+                )
         for member, rows in sorted(examples.items())[:_NOTED_MEMBERS]:
             self.samples.notes.append(
                 f"Member {list(self._members)[member]!r} has no row for {n_absent[member]:,} ids, "

@@ -1,7 +1,7 @@
 """Lines up the rows of several files, by id or by position, and gathers their truth and groups."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from polyfuse.core.names import ABSENT_WORDS, recode
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.formats.labels import Vocabulary, near_twins, sorted_names
-from polyfuse.storage.formats.roles import Roles, assign_roles, check_options
+from polyfuse.storage.formats.roles import ROW_NUMBERS, Roles, assign_roles, check_options, holds_numbers
 from polyfuse.storage.formats.tables import Block, Table, open_table
 from polyfuse.storage.formats.text import (
     Column,
@@ -32,6 +32,7 @@ from polyfuse.storage.store import StoreWriter
 
 Extra = Literal["add", "skip", "refuse"]  # What becomes of an id that no earlier file has.
 
+_SAME_SAMPLES = "All files must be about the same samples. If that column holds no ids, pass --ignore."
 _LOOKUP_BYTES = 2**26  # Every lookup hashes all ids anew, so one serves many blocks.
 _ID_ROWS = 2**17
 _SUMMARY = re.compile("(grand )?totals?|sum|mean|average", re.I)
@@ -88,10 +89,40 @@ class Samples:
         self._reading = reading
         self._first: Table | None = None
         self._ids: Column = None
-        self._index: Column = None
+        self._id_headings: dict[str, None] = {}
+        self._witnesses: dict[object, Column] = {}
         self._options: set[str] = set()
         self._by_position: Table | None = None
         self._reordered: Table | None = None
+        self._truth: tuple[Table, Roles] | None = None
+        if reading.truth is not None:  # Settled first, since its ids' heading helps to find the others'.
+            table = open_table(reading.truth, reading)
+            self._truth = table, self.roles_of(table, is_truth=True)
+
+    def roles_of(
+        self, table: Table, classes: Collection[str] | None = None, *, is_truth: bool = False
+    ) -> Roles:
+        """Settle a table's columns. What heads the ids of one file heads those of the next."""
+        roles = assign_roles(
+            table, self._reading, is_truth=is_truth, id_headings=self._id_headings, classes=classes
+        )
+        if roles.id is not None and table.has_header and not ROW_NUMBERS.fullmatch(table.names[roles.id]):
+            self._id_headings[table.names[roles.id]] = None
+        return roles
+
+    @property
+    def truth_column(self) -> tuple[Table, int] | None:
+        """Return the truth file, if there is one, and its column of labels."""
+        if self._truth is None:
+            return None
+        table, roles = self._truth
+        if roles.label is None:
+            if len(roles.data) != 1:
+                raise InputError(
+                    f"{table} has the columns {listing(table.names)}. Name the truth with --label."
+                )
+            roles.give("label", roles.data[0])
+        return table, roles.columns["label"]
 
     def name(self, row: int) -> str:
         return f"id {self._ids[row].as_py()!r}" if self._ids is not None else f"row {row + 1:,}"
@@ -100,16 +131,12 @@ class Samples:
         return listing(row + 1 if self._ids is None else self._ids[row].as_py() for row in rows[:6])
 
     def join_truth(self) -> None:
-        if self._reading.truth is None:
+        if self._truth is None or self.truth_column is None:
             return
-        table = open_table(self._reading.truth, self._reading)
-        roles = assign_roles(table, self._reading, is_truth=True)
-        if roles.label is None:
-            if len(roles.data) != 1:
-                raise InputError(
-                    f"{table} has the columns {listing(table.names)}. Name the truth with --label."
-                )
-            roles.label = roles.data[0]
+        table, roles = self._truth
+        roles.witnesses += [
+            at for at in roles.data if at not in roles.witnesses and not holds_numbers(table, at)
+        ]
         for _ in self.join(table, roles, extra="skip"):
             pass
 
@@ -131,22 +158,24 @@ class Samples:
         self.notes += roles.notes
         self._options |= roles.options
         self.roles |= roles.named
-        shared = [
-            (at, to) for at, to in ((roles.label, self.truth), (roles.group, self._groups)) if at is not None
-        ]
-        key = [at for at in (roles.id, roles.index) if at is not None][:1]
+        targets = {"label": self.truth, "group": self._groups}
+        shared = [(roles.columns[role], target) for role, target in targets.items() if role in roles.columns]
+        by_id = roles.id is not None and (long or self._ids is not None)
+        key = [at for at in (roles.id, *(() if by_id else roles.witnesses)) if at is not None]
         gaps = table.is_text and partial and not key and not shared
         blocks = table.blocks(key, numbers, [*labels, *(at for at, _ in shared)], keep_empty=gaps)
         if long and self._first is None:
             self._first, self._ids = table, column_of([])
         if long and (roles.id is None or self._ids is None):
             raise InputError(
-                f"{table} has a row per sample and member, so it and the truth need an 'id' column."
+                f"{table} has a row per sample and member, so it and the truth need ids. Pass --id."
             )
-        if roles.id is not None and self._ids is not None:
+        if by_id:
             placed = self._by_id(table, blocks, extra, partial, long)
         else:
-            placed = self._in_order(table, roles, _without_last_gap(blocks, self.n_rows) if gaps else blocks)
+            placed = self._in_order(
+                table, key, roles.id, _without_last_gap(blocks, self.n_rows) if gaps else blocks
+            )
         for rows, block in placed:
             for column, (_, target) in zip(block.labels[len(labels) :], shared, strict=True):
                 if conflict := target.update(rows, column):
@@ -171,12 +200,15 @@ class Samples:
         if heading.lower() == "label" and heading in self.truth.vocabulary.names:
             raise InputError(f"{table} repeats its header among the rows. Remove the copy.")
 
-    def _in_order(self, table: Table, roles: Roles, blocks: Iterable[Block]) -> Iterator[tuple[Rows, Block]]:
-        n_rows, keys = 0, list[Column]()
+    def _in_order(
+        self, table: Table, key: list[int], ids: int | None, blocks: Iterable[Block]
+    ) -> Iterator[tuple[Rows, Block]]:
+        n_rows, parts = 0, [list[Column]() for _ in key]
         for block in blocks:
             rows = slice(n_rows, n_rows + len(block))
             n_rows = rows.stop
-            keys += [pa.concat_arrays([key]) for key in block.text]  # A copy, which frees the block.
+            for found, cells in zip(parts, block.text, strict=True):
+                found.append(pa.concat_arrays([cells]))  # A copy, which frees the block.
             limits.SAMPLES.check(n_rows, table)
             if self._first is None or n_rows <= self.n_rows:
                 yield rows, block
@@ -188,23 +220,29 @@ class Samples:
         if not n_rows:
             raise InputError(f"{table} has no rows of data.")
         self._first, self.n_rows = self._first or table, n_rows
-        if roles.id is not None:
-            self._ids = _whole_ids(table, keys)
-            if not _are_distinct(self._ids):
-                counted = self._ids.value_counts()
-                self._refuse_repeats(table, counted.field(0), values_of(counted.field(1), np.int64))
+        for column, found in zip(key, parts, strict=True):
+            self._check_witness(table, column, pa.concat_arrays(found))
+        if ids is None:
+            self._by_position = table
             return
-        self._by_position = table
-        if keys:
-            self._check_index(table, pa.concat_arrays(keys))
+        self._ids = _whole_ids(table, parts[0])
+        if not _are_distinct(self._ids):
+            counted = self._ids.value_counts()
+            self._refuse_repeats(table, counted.field(0), values_of(counted.field(1), np.int64))
 
-    def _check_index(self, table: Table, index: Column) -> None:
-        if self._index is None:
-            self._index = index
-        elif not index.equals(self._index) and index.sort().equals(self._index.sort()):
+    def _check_witness(self, table: Table, column: int, cells: Column) -> None:
+        """Refuse a join by position if an earlier file has these cells in another order, or other text."""
+        name, ends = table.names[column], tuple(pc.min_max(cells).as_py().values())
+        if ends[0] == ends[1]:  # It says nothing about single rows.
+            return
+        alike: Column = self._witnesses.setdefault(ends, cells)
+        is_text = table.has_header and not ROW_NUMBERS.fullmatch(name) and not holds_numbers(table, column)
+        namesake = self._witnesses.setdefault(name.casefold(), cells) if is_text else cells
+        if not cells.equals(namesake) or (not cells.equals(alike) and cells.sort().equals(alike.sort())):
             raise InputError(
-                f"{table} has the row index of an earlier file, in another order. "
-                "Pass --id 0 to join by the index, or --ignore 0 to join by position."
+                f"{table}: column {name or column!r} shows other rows than an earlier file's, or another "
+                f"order. Pass --id {name or column} to join by it, or --ignore {name or column} to join by "
+                "position."
             )
 
     def _by_id(
@@ -235,7 +273,8 @@ class Samples:
         if len(absent) and (not partial or len(absent) == n_known):
             raise InputError(
                 f"{table} lacks {len(absent):,} of the ids in {self._first}: {self.listing(absent)}. "
-                f"Its own ids start with {listing(ids[:3].to_pylist()) if n_read else 'nothing'}."
+                f"Its own ids start with {listing(ids[:3].to_pylist()) if n_read else 'nothing'}. "
+                + _SAME_SAMPLES
             )
         if unused := sum(map(len, skipped)):
             names = listing(pa.concat_arrays(skipped)[:6].to_pylist())
@@ -250,7 +289,7 @@ class Samples:
         if extra == "refuse":
             raise InputError(
                 f"{table} has ids that {self._first} lacks: {listing(new.dictionary[:6].to_pylist())}. "
-                "Ids are compared as text, and all files must be about the same samples."
+                f"Ids are compared as text. {_SAME_SAMPLES}"
             )
         rows = values_of(found, np.int32, null=-1)
         rows[rows < 0] = self.n_rows + values_of(new.indices, np.int32)

@@ -1,212 +1,170 @@
-"""Which column of a score file is which. docs/matchers.md lists the layouts."""
+"""Tells matrices, lists of comparisons and files of truth apart. docs/matchers.md lists the layouts."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from polyfuse.core.errors import InputError, listing
-from polyfuse.core.names import ABSENT_WORDS, spelling
-from polyfuse.storage.formats.roles import ROW_NUMBERS
+from polyfuse.core.names import spelling
+from polyfuse.storage.formats.roles import (
+    ROW_NUMBERS,
+    Roles,
+    has_fractions,
+    holds_numbers,
+    roles_by_option,
+    word,
+)
+from polyfuse.storage.formats.score_columns import settle_list
+from polyfuse.storage.formats.score_words import FILE_KINDS, KINDS, NAMES, SCORE_NAMES, are_kinds
 from polyfuse.storage.formats.tables import Source, Table, named_tables, open_table
 from polyfuse.storage.formats.text import is_number
 from polyfuse.storage.reading import Reading
 
-_MATED = ("true", "mated", "genuine", "gen", "target", "client", "positive", "positives", "pos", "gms")
-_NON_MATED = ("false", "nonmated", "impostor", "imposter", "imp", "nontarget", "negative", "negatives", "neg")
-IS_MATED = {
-    **dict.fromkeys((*_MATED, "genuines", "1", "yes", "match", "same"), True),
-    **dict.fromkeys((*_NON_MATED, "impostors", "ims", "0", "-1", "no", "nonmatch", "different"), False),
-}
-_FILE_WORDS = {word: IS_MATED[word] for word in (*_MATED, *_NON_MATED, "genuines", "impostors", "ims")}
-
-# Column names, without letter case or punctuation. The first of each that a file has is taken.
-_NAMES = {
-    "probe": ("probetemplateid", "probe", "probeid", "query", "queryid", "probekey", "test", "id"),
-    "reference": (
-        *("bioreftemplateid", "bioreferenceid", "reference", "referenceid", "gallery", "galleryid"),
-        *("template", "templateid", "model", "modelid", "candidate", "enroll", "enrol"),
-    ),
-    "probe_subject": ("probesubjectid", "probesubject", "realid", "group", "subject"),
-    "reference_subject": ("biorefsubjectid", "referencesubjectid", "referencesubject", "claimedid"),
-    "label": ("label", "mated", "ismated", "genuine", "isgenuine", "target", "match", "ismatch", "truth"),
-    "member": ("member", "matcher"),
-    "rank": ("rank",),
-}
-_SCORE = ("score", "similarity", "distance")
-_WITHOUT_HEADER = {
-    3: {"probe": 0, "reference": 1},
-    4: {"reference_subject": 0, "probe_subject": 1, "probe": 2},
-    5: {"reference_subject": 0, "reference": 1, "probe_subject": 2, "probe": 3},
-}
+_WIDEST_LIST = 5  # Of those that hold only numbers and have no header: bob's.
+_HEADINGS = {*chain(*NAMES.values()), *SCORE_NAMES} - KINDS.keys()
+_SPOKEN = {"id": "probe", "group": "probe subject", "reference_subject": "reference subject"}
 
 
 @dataclass(frozen=True)
 class Layout:
     table: Table
-    name: str  # The member's, if the file holds one.
-    scores: list[int]  # A matrix's identities, or a long table's members. A file of mates has none.
-    roles: dict[str, int] = field(default_factory=dict)  # Columns, by the keys of `_NAMES`.
+    roles: Roles  # By the keys of `NAMES`.
+    scores: list[int] = field(default_factory=list)  # A matrix's identities, or a list's members.
+    name: str = ""  # The member's, if the file holds one.
     is_matrix: bool = False
-    mated: bool | None = None  # In a file that holds only one kind of comparison.
+    kind: int | None = None  # In a file that holds only one kind of comparison.
+    is_guessed: bool = False  # Only the columns' order says which ids are the probes.
 
-
-def word(cell: str) -> str:
-    """Return a name or a label without letter case and punctuation.
-
-    >>> word("Non-Mated"), word("-1.0")
-    ('nonmated', '-1')
-    """
-    return spelling(cell) if is_number(cell) else re.sub(r"[\W_]", "", cell).casefold()
-
-
-def lay_out(paths: list[Source], reading: Reading) -> list[Layout]:
-    tables = list(named_tables(paths, reading))
-    halves = [_half(name) for name, _ in tables]
-    return [
-        _lay_out(
-            table,
-            reading,
-            *((bare, mated) if mated is not None and (bare, not mated) in halves else (name, None)),
+    def __str__(self) -> str:
+        """Say what each column was read as, in their order."""
+        names = self.table.names if self.table.has_header else [""] * len(self.table.names)
+        read = {at: _SPOKEN.get(role, role) for role, at in self.roles.columns.items()}
+        read |= dict.fromkeys(self.scores, "score")
+        return ", ".join(
+            f"{role} ({name!r})" if name and word(name) != word(role) else role
+            for role, name in ((read.get(at, "unused"), name) for at, name in enumerate(names))
         )
-        for (name, table), (bare, mated) in zip(tables, halves, strict=True)
-    ]
 
 
-def lay_out_truth(table: Table, reading: Reading) -> Layout:
-    """A truth file names each probe's mate or subject, or else labels each pair."""
-    roles = _roles(table, reading)
-    if not roles:
-        table = _without_header(table, reading)
-    if "label" in roles and "reference" in roles:
-        return Layout(table, "The truth", [], roles)
-    others = [at for at in range(len(table.names)) if at != roles.get("probe") and table.names[at]]
-    probe = roles.get("probe", others[0] if len(others) == 2 else None)
-    named = [roles[role] for role in ("label", "probe_subject", "reference") if role in roles]
-    if not named and len(others) + ("probe" in roles) > 2:
-        raise InputError(f"{table} needs the columns 'id' and 'label'; it has {listing(table.names)}.")
-    found = {"probe_subject": (named or others[-1:] or [0])[0]} | ({} if probe is None else {"probe": probe})
-    return Layout(table, "The truth", [], found)
+def lay_out(files: list[Source], reading: Reading, trial_words: Collection[str]) -> list[Layout]:
+    """`trial_words` are the labels in a truth file, if it could be a key of trials."""
+    tables = list(named_tables(files, reading))
+    halves = [_half(name) for name, _ in tables]
+    layouts = []
+    for (name, table), (bare, kind) in zip(tables, halves, strict=True):
+        is_half = kind is not None and (bare, 1 - kind) in halves
+        opened = with_roles(table, reading, is_list=is_half)
+        named = replace(opened, name=bare, kind=kind) if is_half else replace(opened, name=name)
+        layouts.append(_lay_out(named, reading, trial_words, alone=len(tables) == 1))
+    return layouts
 
 
-def _half(name: str) -> tuple[str, bool | None]:
+def with_roles(table: Table, reading: Reading, *, is_truth: bool = False, is_list: bool = False) -> Layout:
+    """Find out whether a table has a header, and place the columns that options and known names settle."""
+    if table.is_text and table.has_header and _starts_with_data(table, reading, is_truth or is_list):
+        table = open_table(table.path, reading.model_copy(update={"header": False}))
+    roles = roles_by_option(table, reading, is_truth=is_truth)
+    roles.give_by_name(table, NAMES)
+    return Layout(table, roles)
+
+
+def _half(name: str) -> tuple[str, int | None]:
     """Return a file's name without the word that says mated or non-mated, and what that word says.
 
     >>> _half("exp1_false"), _half("Non-Mated")
-    (('exp1', False), ('scores', False))
+    (('exp1', 0), ('scores', 0))
     """
     parts = re.split(r"[-_. ]+", re.sub(r"(?i)\bnon[-_ ]|(?<=_)non[-_ ]", "non", name))
     for at in reversed(range(len(parts))):
-        if parts[at].casefold() in _FILE_WORDS:
-            return "_".join(parts[:at] + parts[at + 1 :]) or "scores", _FILE_WORDS[parts[at].casefold()]
+        if parts[at].casefold() in FILE_KINDS:
+            return "_".join(parts[:at] + parts[at + 1 :]) or "scores", FILE_KINDS[parts[at].casefold()]
     return name, None
 
 
-def _lay_out(table: Table, reading: Reading, name: str, mated: bool | None) -> Layout:
-    roles, width = _roles(table, reading), len(table.names)
-    named = any(
-        word(table.names[at]) not in IS_MATED and not is_number(table.names[at]) for at in roles.values()
-    )
-    data_on_top = table.is_text and not named and table.names[0] != "" and any(map(is_number, table.names))
-    if not table.has_header or (data_on_top and (width <= 5 or mated is not None) and not _counts_up(table)):
-        return _by_position(_without_header(table, reading), name, mated, reading)
-
-    ignored = {table.lookup(column) for column in reading.ignore}
-    if roles.keys() & {"probe", "reference"}:  # Else the row index holds the ids.
-        ignored |= {at for at in (0, width - 1) if ROW_NUMBERS.fullmatch(table.names[at])}
-    free = [at for at in range(width) if at not in {*roles.values(), *ignored}]
-    score = [at for at in free if word(table.names[at]) in _SCORE]
-    if free and {word(table.names[at]) for at in free} <= set(map(word, reading.matcher)):
-        return Layout(table, name if free[1:] or score else table.names[free[0]], free, roles, mated=mated)
-    if width == 2 and not score and not any(_holds_numbers(table, at) for at in free):
-        return lay_out_truth(table, reading)
-    labels = {word(cell) for cell in table.first_cells(roles["label"])} if "label" in roles else set()
-    labels_pairs = (
-        labels and labels <= {*IS_MATED, ""} and not labels & {word(table.names[at]) for at in free}
-    )
-    if roles.keys() == {"reference"} and not score and mated is None:
-        if reading.probes != "columns":
-            raise InputError(
-                f"The rows of {table} are references. If its columns are probes, pass --probes columns."
-            )
-        return _matrix(table, name, {"probe": roles["reference"]}, free, reading)
-    if score or labels_pairs or mated is not None or roles.keys() & {"reference", "reference_subject"}:
-        never_scores = {"", *chain(*_NAMES.values())}
-        numeric = [
-            at for at in free if word(table.names[at]) not in never_scores and _holds_numbers(table, at)
-        ]
-        unknown = [at for at in free if at not in score and table.names[at]]
-        if score and len(unknown) == 2 and not roles.keys() & {"probe", "reference", "probe_subject"}:
-            roles |= {"probe": unknown[0], "reference": unknown[1]}
-        if not (score or numeric):
-            raise InputError(f"{table} has no column of scores. Its columns are {listing(table.names, 8)}.")
-        return Layout(table, name, score or numeric, roles, mated=mated)
-    if width == 3 and not roles and not _holds_numbers(table, 1):
-        return Layout(table, name, [2], _WITHOUT_HEADER[3])
-    return _matrix(table, name, roles, free, reading)
+def _starts_with_data(table: Table, reading: Reading, is_list: bool) -> bool:
+    """A header has a known name, or a name over a column of numbers or labels, or ids over scores."""
+    names, columns = table.names, range(len(table.names))
+    options = (reading.id, reading.label, reading.group, reading.member, *reading.ignore, *reading.roles)
+    known = _HEADINGS | {word(name) for name in options if name and not is_number(name)}
+    if not names[0] or _counts_up(table) or not known.isdisjoint(map(word, names)):
+        return False
+    if not any(map(is_number, names)):
+        return not any(
+            holds_numbers(table, at) or (_holds_kinds(table, at) and word(names[at]) not in KINDS)
+            for at in columns
+        )
+    if is_list or sum(not holds_numbers(table, at) for at in columns) > 1:
+        return True
+    if (
+        not is_number(names[0])
+        and sum(_is_whole(names[at]) for at in columns if has_fractions(table, [at])) > 1
+    ):
+        return False
+    if len(names) > _WIDEST_LIST and all(map(_is_whole, names)):
+        raise InputError(
+            f"{table}: the first row holds only whole numbers. Pass --no-header if they are scores, "
+            "or leave the top left cell empty if the first row and column are ids."
+        )
+    return len(names) <= _WIDEST_LIST or all(map(is_number, names))
 
 
-def _matrix(table: Table, name: str, roles: dict[str, int], free: list[int], reading: Reading) -> Layout:
-    if len(free) < 2:
+def _lay_out(layout: Layout, reading: Reading, trial_words: Collection[str], *, alone: bool) -> Layout:
+    table, roles = layout.table, layout.roles
+    if table.has_header and roles.columns.keys() & {"id", "reference"}:  # Else the row index holds the ids.
+        ends = (0, len(table.names) - 1)
+        roles.data = [at for at in roles.data if not (at in ends and ROW_NUMBERS.fullmatch(table.names[at]))]
+    if not _is_list(layout, reading, trial_words):
+        return _matrix(layout, reading)
+    scores, is_guessed = settle_list(table, roles, reading, is_half=layout.kind is not None, alone=alone)
+    heading = table.names[scores[0]] if len(scores) == 1 and table.has_header else ""
+    is_named = word(heading) in set(map(word, reading.matcher)) - set(SCORE_NAMES)
+    return replace(layout, scores=scores, is_guessed=is_guessed, name=heading if is_named else layout.name)
+
+
+def _is_list(layout: Layout, reading: Reading, trial_words: Collection[str]) -> bool:
+    table, roles = layout.table, layout.roles
+    headings = {word(table.names[at]) for at in roles.data} if table.has_header else set()
+    numeric = [at for at in roles.data if holds_numbers(table, at)]
+    text = [at for at in roles.data if at not in numeric]
+    labels = set() if roles.label is None else set(map(word, table.first_cells(roles.label)))
+    if layout.kind is not None or not numeric or headings & {*SCORE_NAMES, *map(word, reading.matcher)}:
+        return True
+    if roles.columns.keys() == {"reference"} and not text and numeric[1:]:
+        return False
+    if roles.columns.keys() & {"reference", "reference_subject", "member", "rank"}:
+        return True
+    if len(text) + (roles.id is not None) > 1 or any(_holds_kinds(table, at) for at in text):
+        return True
+    if any(are_kinds(words) and headings.isdisjoint(words) for words in (labels, trial_words)):
+        return True
+    if len(numeric) == 1:
+        return len(table.names) > 1
+    n_fractional = sum(has_fractions(table, [at]) for at in numeric)
+    return not table.has_header and len(roles.data) <= _WIDEST_LIST and n_fractional <= 1
+
+
+def _matrix(layout: Layout, reading: Reading) -> Layout:
+    table, roles = layout.table, layout.roles
+    if len(roles.data) < 2:
         raise InputError(
             f"{table} has scores, but nothing says which are mated. Add a 'label' column, or give two files "
             "whose names differ in one word: mated and non-mated, genuine and impostor, or true and false."
         )
-    if "probe" not in roles and not _counts_up(table):
-        if table.has_header and table.is_text and all(map(is_number, table.names)):
-            if all(map(_is_whole, table.names)):
-                raise InputError(
-                    f"{table}: the first row holds only whole numbers. Pass --no-header if they are scores, "
-                    "or leave the top left cell empty if the first row and column are ids."
-                )
-            return _by_position(_without_header(table, reading), name, None, reading)
-        first = table.first_cells(free[0])
-        whole = table.has_header and (not table.names[free[0]] or all(map(_is_whole, first)))
-        if whole or not _holds_numbers(table, free[0]):
-            roles["probe"] = free.pop(0)
-    if "label" in roles:
-        roles["probe_subject"] = roles.pop("label")
-    return Layout(table, name, free, roles, is_matrix=True)
-
-
-def _by_position(table: Table, name: str, mated: bool | None, reading: Reading) -> Layout:
-    width = len(table.names)
-    layout = Layout(table, name, [width - 1], mated=mated)
-    if mated is not None:
-        return layout
-    labels = [{word(cell) for cell in table.first_cells(at)} <= IS_MATED.keys() for at in range(width)]
-    if width == 2 and any(labels):
-        return replace(layout, scores=[int(labels[0])], roles={"label": labels.index(True)})
-    if width == 2 and not any(_holds_numbers(table, at) for at in range(2)):
-        return lay_out_truth(table, reading)
-    roles = _roles(table, reading)
-    # Four columns are bob's, unless one labels the pairs: last as in Kaldi, or first as in VoxCeleb.
-    last = width == 4 and labels[3] and (_holds_fractions(table, 2) or not _holds_numbers(table, 3))
-    label = roles.get("label", 3 if last else 0)
-    if width == 4 and labels[label] and (label or "label" in roles or not _holds_numbers(table, 1)):
-        probe, reference, score = (at for at in range(4) if at != label)
-        return replace(layout, scores=[score], roles={"probe": probe, "reference": reference, "label": label})
-    if width in _WITHOUT_HEADER and not any(_holds_fractions(table, at) for at in range(width - 1)):
-        return replace(layout, roles=_WITHOUT_HEADER[width])
-    return _matrix(table, name, roles, [at for at in range(width) if at not in roles.values()], reading)
-
-
-def _roles(table: Table, reading: Reading) -> dict[str, int]:
-    options = {"probe": reading.id, "probe_subject": reading.group, "label": reading.label}
-    roles = {role: at for role, name in options.items() if name and (at := table.lookup(name)) is not None}
-    if not reading.truth:  # Else the option may be meant for the other file.
-        roles |= {role: table.column(name) for role, name in options.items() if name}
-    words = [word(name) for name in table.names] if table.has_header else []
-    for role, names in _NAMES.items():
-        found = [words.index(name) for name in names if name in words]
-        if found := [at for at in found if at not in roles.values()]:
-            roles.setdefault(role, found[0])
-    return roles
-
-
-def _without_header(table: Table, reading: Reading) -> Table:
-    if not (table.has_header and table.is_text):
-        return table
-    return open_table(table.path, reading.model_copy(update={"header": False}))
+    if "reference" in roles.columns:
+        if reading.probes != "columns":
+            raise InputError(
+                f"The rows of {table} are references. If its columns are probes, pass --probes columns."
+            )
+        roles.columns["id"] = roles.columns.pop("reference")
+    if roles.id is None and not _counts_up(table):
+        text = [at for at in roles.data if not holds_numbers(table, at)]
+        first = roles.data[0]
+        if text or (table.has_header and (not table.names[first] or not has_fractions(table, [first]))):
+            roles.give("id", text[0] if text else first)
+    if roles.label is not None:
+        roles.columns["group"] = roles.columns.pop("label")
+    return replace(layout, scores=roles.data, is_matrix=True)
 
 
 def _counts_up(table: Table) -> bool:
@@ -214,14 +172,23 @@ def _counts_up(table: Table) -> bool:
     return table.has_header and len(table.names) > 2 and table.names == [*map(str, range(len(table.names)))]
 
 
-def _holds_numbers(table: Table, column: int) -> bool:
-    cells = [cell for cell in table.first_cells(column) if cell.lower() not in ABSENT_WORDS]
-    return 2 * sum(map(is_number, cells)) >= len(cells)  # The reader names a stray word and its line.
-
-
-def _holds_fractions(table: Table, column: int) -> bool:
-    return _holds_numbers(table, column) and not all(map(_is_whole, table.first_cells(column)))
+def _holds_kinds(table: Table, column: int) -> bool:
+    return are_kinds(map(word, table.first_cells(column)))
 
 
 def _is_whole(cell: str) -> bool:
     return spelling(cell).lstrip("-").isdigit()
+
+
+def check_probes(layouts: list[Layout], reading: Reading) -> None:
+    """Refuse a --probes that applies to no file."""
+    if reading.probes is None or "probes" in reading.remembered:
+        return
+    for_matrices = reading.probes in ("rows", "columns")
+    pairs = [one for one in layouts if one.roles.columns.keys() >= {"id", "reference"}]
+    if not (any(one.is_matrix for one in layouts) if for_matrices else pairs):
+        remedy = "For a list of pairs, pass --probes first or second"
+        remedy = remedy if for_matrices else "For a matrix, pass --probes rows or columns"
+        raise InputError(
+            f"--probes {reading.probes} applies to none of {listing(one.table for one in layouts)}. {remedy}."
+        )

@@ -2,7 +2,10 @@
 
 import math
 import tempfile
+import zlib
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,11 +15,15 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.names import recode
 from polyfuse.storage import limits
 from polyfuse.storage.formats.labels import Vocabulary
-from polyfuse.storage.formats.score_layouts import IS_MATED, Layout, word
+from polyfuse.storage.formats.roles import word
+from polyfuse.storage.formats.score_layouts import Layout
+from polyfuse.storage.formats.score_words import KINDS, MATED, NO_ATTACK, NON_MATED, SPOOF
 from polyfuse.storage.reading import Reading
 
 NONE = np.empty(0, np.int8)
-_COLUMNS = ("scores", "probes", "references", "mated")
+_COLUMNS = ("scores", "probes", "references", "mated", "spoof", "witness")
+_SAMPLE = 2**11
+_PADDING = "-1"  # What FAISS puts in a candidate list that it cannot fill.
 _SPILL_BYTES = 2**27
 
 
@@ -27,9 +34,11 @@ class Sheet:
     member: str
     source: str
     scores: Array
-    probes: Array  # Each of these three is empty if the file does not have it.
-    references: Array
-    mated: Array  # 1, 0 or MISSING for each trial.
+    probes: Array = field(default_factory=NONE.copy)  # Each of these is empty if the file does not have it.
+    references: Array = field(default_factory=NONE.copy)
+    mated: Array = field(default_factory=NONE.copy)  # 1, 0 or MISSING for each trial.
+    spoof: Array = field(default_factory=NONE.copy)
+    witness: Array = field(default_factory=NONE.copy)  # A hash of each row's other text, if it has no ids.
     repeats: bool = False  # The ids are subjects, so a pair may come more than once.
     listed: bool = False  # These are the candidate lists of searches, however few of all pairs they hold.
 
@@ -56,108 +65,237 @@ class Names:
     probe_subjects: list[tuple[Array, Array]] = field(default_factory=list)
     reference_subjects: list[tuple[Array, Array]] = field(default_factory=list)
     by_position: bool = False  # Some matrix had no ids.
+    equal_ids_mate: bool = True  # Unless the files say otherwise.
+
+    def pairs(self, probes: Array, references: Array) -> Array:
+        """Return a number for each trial's ids."""
+        pairs = probes.astype(np.int64) * max(len(self.reference.names), 1)
+        return pairs + references if len(references) else pairs
+
+    def listing(self, pairs: Array) -> str:
+        probes, references = np.divmod(pairs[:6], max(len(self.reference.names), 1))
+        against = [
+            f" against {self.reference.names[at]}" if self.reference.names else "" for at in references
+        ]
+        return listing(self.probe.names[probe] + rest for probe, rest in zip(probes, against, strict=True))
 
 
-def read_sheets(layouts: list[Layout], reading: Reading, names: Names) -> list[Sheet]:
+@dataclass(frozen=True)
+class Cells:
+    """A column of one file: its different cells, and each row's place among them."""
+
+    names: list[str]
+    codes: Array
+
+    def coded_in(self, vocabulary: Vocabulary) -> Array:
+        return recode(self.codes, vocabulary.codes(self.names))
+
+    def found_in(self, vocabulary: Vocabulary, rows: slice = slice(None)) -> Array:
+        """Return each row's code, or a negative one where the vocabulary lacks its name."""
+        if rows.step:
+            return vocabulary.find(self.names[code] for code in self.codes[rows])
+        return recode(self.codes, vocabulary.find(self.names))
+
+    def kinds(self) -> tuple[Array, Array]:
+        """Return whether each row is mated, or MISSING, and whether it is a spoof."""
+        kinds = recode(self.codes, np.array([KINDS[word(name)] for name in self.names], np.int8))
+        spoof = kinds == SPOOF
+        return np.where(spoof, np.int8(NON_MATED), kinds), spoof if spoof.any() else NONE
+
+    def strange(self) -> list[str]:
+        return [name for name in self.names if word(name) not in KINDS]
+
+
+def read_sheets(layouts: list[Layout], reading: Reading, names: Names, notes: list[str]) -> list[Sheet]:
+    """Files whose header says which ids are the probes come first, and the others are turned to suit."""
     sheets: dict[str, Sheet] = {}
     halves: dict[str, Sheet] = {}
-    for layout in sorted(layouts, key=lambda layout: layout.mated is False):
-        found = [_matrix(layout, reading, names)] if layout.is_matrix else read_trials(layout, names)
+    probe_headings = set[str]()
+    for layout in sorted(layouts, key=lambda layout: (layout.kind == NON_MATED, layout.is_guessed)):
+        if layout.is_matrix:
+            found = [_matrix(layout, reading, names)]
+        else:
+            columns, scores = read_columns(layout)
+            first = next(iter(sheets.values()), None)
+            if layout.is_guessed and first and layout.kind is None:
+                turn_to_suit(layout, columns, first, names, probe_headings)
+            if layout.table.has_header and layout.roles.id is not None:
+                probe_headings.add(layout.table.names[layout.roles.id])
+            found = _trials(layout, columns, scores, names, notes)
         for sheet in found:
             if len(found) > 1 and len({layout.name for layout in layouts}) > 1:
                 sheet = replace(sheet, member=f"{layout.name}:{sheet.member}")
-            if layout.mated is False and sheet.member in halves:
+            if layout.kind == NON_MATED and sheet.member in halves:
                 sheet = _stack(halves.pop(sheet.member), sheet)
             elif sheet.member in sheets:
                 raise InputError(
                     f"{sheets[sheet.member].source} and {sheet.source} would both be the matcher "
                     f"{sheet.member!r}. A file's name is its matcher's name: rename one."
                 )
-            elif layout.mated:
+            elif layout.kind == MATED:
                 halves[sheet.member] = sheet
             sheets[sheet.member] = sheet
             limits.MEMBERS.check(len(sheets), layout.table)
     return [sheets[member] for member in sorted(sheets)]
 
 
-def read_trials(layout: Layout, names: Names) -> list[Sheet]:
-    labels, members = Vocabulary(where=layout.table), Vocabulary(limits.MEMBERS, layout.table)
-    vocabularies = {
-        "probe": names.probe,
-        "reference": names.reference,
-        "label": labels,
-        "member": members,
-        "probe_subject": names.subject,
-        "reference_subject": names.subject,
-    }
-    roles = {role: at for role, at in layout.roles.items() if role in vocabularies}
-    repeats = "reference" not in roles and "reference_subject" in roles
-    for side in ("probe", "reference"):
-        if side not in roles and f"{side}_subject" in roles:
-            roles[side], repeats = roles[f"{side}_subject"], True
-    codes, scores = read_columns(layout, {role: (at, vocabularies[role]) for role, at in roles.items()})
-    for side, owners in (("probe", names.probe_subjects), ("reference", names.reference_subjects)):
-        if f"{side}_subject" in codes:
-            owners.append((codes[side], codes[f"{side}_subject"]))
+def turn_to_suit(
+    layout: Layout, columns: dict[str, Cells], model: Sheet, names: Names, probe_headings: Collection[str]
+) -> None:
+    """Swap the two columns of ids if more of the pairs are then the model's. In a tie, headings decide."""
+    rows = slice(None, None, len(columns["id"].codes) // _SAMPLE | 1)
+    found = []
+    for left, right in (("id", "reference"), ("reference", "id")):
+        probes, references = (
+            columns[left].found_in(names.probe, rows),
+            columns[right].found_in(names.reference, rows),
+        )
+        found.append(names.pairs(probes, references)[(probes >= 0) & (references >= 0)])
+    if not len(found[1]):
+        return
+    if model.has_pairs and not model.is_matrix:
+        known = names.pairs(model.probes, model.references)
+        found = [pairs[np.isin(pairs, known)] for pairs in found]
+    places = layout.roles.columns
+    by_heading = layout.table.has_header and layout.table.names[places["reference"]] in probe_headings
+    if len(found[1]) + by_heading > len(found[0]):
+        columns["id"], columns["reference"] = columns["reference"], columns["id"]
+        places["id"], places["reference"] = places["reference"], places["id"]
 
-    mated = NONE if layout.mated is None else np.full(len(scores), layout.mated, np.int8)
-    if "label" in codes:
-        if strange := [name for name in labels.names if word(name) not in IS_MATED]:
-            if "probe" not in codes or "reference" not in codes:
-                raise InputError(
-                    f"{layout.table}: a label is 1 for a mated comparison, and 0 or -1 for another; "
-                    f"it has {listing(strange)}."
-                )
-            names.probe_subjects.append(
-                (codes["probe"], recode(codes["label"], names.subject.codes(labels.names)))
+
+def _trials(
+    layout: Layout, columns: dict[str, Cells], scores: Array, names: Names, notes: list[str]
+) -> list[Sheet]:
+    listed = "rank" in layout.roles.columns
+    if "id" in columns:
+        names.probe.codes(columns["id"].names)  # Also those whose lists are all padding.
+    if "reference" in columns and (padded := _padding(columns["reference"], scores, listed)).any():
+        notes.append(f"{layout.table.path.name}: {padded.sum():,} rows pad short lists, and were left out.")
+        columns, scores = {role: _without(cells, padded) for role, cells in columns.items()}, scores[~padded]
+    check_filled(layout, columns)
+    if "reference" in layout.roles.columns:  # As `identify` lists candidates: these ids are no users' names.
+        names.equal_ids_mate &= word(layout.table.names[layout.roles.columns["reference"]]) != "label"
+    whole = Sheet(layout.name, str(layout.table), scores, listed=listed, repeats=layout.kind is not None)
+    sides = (
+        ("probes", "id", "group", names.probe),
+        ("references", "reference", "reference_subject", names.reference),
+    )
+    for (side, role, owner, ids), owners in zip(
+        sides, (names.probe_subjects, names.reference_subjects), strict=True
+    ):
+        if cells := columns.get(role, columns.get(owner)):
+            codes: Any = cells.coded_in(ids)
+            whole = replace(whole, **{side: codes}, repeats=whole.repeats or role not in columns)
+            owners += [(codes, columns[owner].coded_in(names.subject))] if owner in columns else []
+    whole = _with_kinds(whole, layout, columns, names)
+    for cells in (cells for role, cells in columns.items() if role.startswith("witness")):
+        hashes = np.array([zlib.crc32(name.encode()) for name in cells.names], np.int64)
+        whole = replace(
+            whole, witness=recode(cells.codes, hashes) + (whole.witness if len(whole.witness) else 0)
+        )
+    if len(layout.scores) > 1:
+        if "member" in columns:
+            raise InputError(
+                f"{layout.table} has a column of matchers and several of scores. Pass --matcher."
             )
-        else:
-            mated = recode(codes["label"], np.array([IS_MATED[word(name)] for name in labels.names], np.int8))
-    sides = codes.get("probe", NONE), codes.get("reference", NONE)
-    whole = Sheet(layout.name, str(layout.table), scores, *sides, mated, repeats, "rank" in layout.roles)
-    if len(layout.scores) != 1:
-        columns = [layout.table.names[at] for at in layout.scores]
-        found = [replace(whole, member=name, scores=scores[:, at]) for at, name in enumerate(columns)]
-        return found or [replace(whole, scores=np.empty(len(scores)))]
+        headings = layout.table.names_of(layout.scores)
+        return [replace(whole, member=name, scores=scores[:, at]) for at, name in enumerate(headings)]
     whole = replace(whole, scores=scores[:, 0])
-    by_member = [
-        replace(whole.take(codes["member"] == code), member=name) for code, name in enumerate(members.names)
+    if (members := columns.get("member")) is None:
+        return [whole]
+    limits.MEMBERS.check(len(members.names), layout.table)
+    return [
+        replace(whole.take(members.codes == code), member=name) for code, name in enumerate(members.names)
     ]
-    return by_member or [whole]
 
 
-def read_columns(layout: Layout, wanted: dict[str, tuple[int, Vocabulary]]) -> tuple[dict[str, Array], Array]:
-    """Return the codes of the wanted columns, and scores[row, column]."""
-    positions = sorted({at for at, _ in wanted.values()})
-    codes: dict[str, list[Array]] = {role: [] for role in wanted}
+def _with_kinds(sheet: Sheet, layout: Layout, columns: dict[str, Cells], names: Names) -> Sheet:
+    mated = NONE if layout.kind is None else np.full(len(sheet.scores), layout.kind, np.int8)
+    spoof = NONE
+    if (labels := columns.get("label")) and not labels.strange():
+        mated, spoof = labels.kinds()
+    elif labels and sheet.has_pairs and len(labels.strange()) * 2 > len(labels.names):  # Each probe's mate.
+        names.probe_subjects.append((sheet.probes, labels.coded_in(names.subject)))
+    elif labels:
+        raise InputError(
+            f"{layout.table}: a label is 1 for a mated comparison, and 0 or -1 for another; "
+            f"it has {listing(labels.strange())}. If another column holds the labels, name it with --label."
+        )
+    if attacks := columns.get("attack"):
+        is_attack = [name.lower() not in NO_ATTACK and bool(word(name)) for name in attacks.names]
+        if any(is_attack):
+            spoof = (recode(attacks.codes, np.array(is_attack, np.int8)) == 1) | (
+                spoof if len(spoof) else False
+            )
+    return replace(sheet, mated=mated, spoof=spoof)
+
+
+def _padding(references: Cells, scores: Array, listed: bool) -> Array:
+    padded = references.codes == MISSING if listed else np.zeros(len(scores), bool)
+    if _PADDING in references.names:
+        is_real = not listed and np.abs(scores[:, 0]) < np.finfo(np.float32).max / 2
+        padded |= (references.codes == references.names.index(_PADDING)) & np.logical_not(is_real)
+    return padded
+
+
+def _without(cells: Cells, rows: Array) -> Cells:
+    codes = cells.codes[~rows]
+    used = np.bincount(codes[codes >= 0], minlength=len(cells.names)) > 0
+    return Cells(list(compress(cells.names, used)), recode(codes, np.cumsum(used, dtype=np.int32) - 1))
+
+
+def check_filled(layout: Layout, columns: dict[str, Cells]) -> None:
+    for role in columns.keys() & {"id", "reference", "member"}:
+        if (blank := columns[role].codes == MISSING).any():
+            what = role.replace("id", "probe")
+            raise InputError(f"{layout.table}: row {blank.argmax() + 1:,} of the data names no {what}.")
+
+
+def read_columns(layout: Layout) -> tuple[dict[str, Cells], Array]:
+    """Return the columns that have a role, and scores[row, column]."""
+    wanted = layout.roles.columns | {f"witness {at}": at for at in layout.roles.witnesses}
+    wanted.pop("rank", None)
+    vocabularies = [Vocabulary(where=layout.table) for _ in wanted]
+    codes: list[list[Array]] = [[] for _ in wanted]
     scores = []
-    for block in layout.table.blocks(labels=positions, numbers=layout.scores):
+    for block in layout.table.blocks(labels=list(wanted.values()), numbers=layout.scores):
         scores.append(block.numbers)
-        for role, (at, vocabulary) in wanted.items():
-            codes[role].append(vocabulary.encode(block.labels[positions.index(at)]))
+        for parts, vocabulary, cells in zip(codes, vocabularies, block.labels, strict=True):
+            parts.append(vocabulary.encode(cells))
     if not scores:
         raise InputError(f"{layout.table} has no rows of data.")
-    whole = {role: _concatenate(blocks, np.int32) for role, blocks in codes.items()}
-    for role in whole.keys() & {"probe", "reference", "member"}:
-        if (blank := whole[role] == MISSING).any():
-            raise InputError(f"{layout.table}: row {blank.argmax() + 1:,} of the data names no {role}.")
-    return whole, _concatenate(scores, np.float64)
+    columns = {
+        role: Cells(vocabulary.names, _concatenate(parts, np.int32))
+        for role, vocabulary, parts in zip(wanted, vocabularies, codes, strict=True)
+    }
+    if (channels := columns.pop("channel", None)) and "id" in columns:
+        columns["id"] = _by_channel(columns["id"], channels)
+    return columns, _concatenate(scores, np.float64)
+
+
+def _by_channel(probes: Cells, channels: Cells) -> Cells:
+    """In NIST's lists, side b of a call is another probe than side a."""
+    second = recode(channels.codes, np.array([word(name) == "b" for name in channels.names], np.int8)) == 1
+    if not second.any():
+        return probes
+    both = Cells(
+        probes.names + [f"{name}:b" for name in probes.names], probes.codes + second * len(probes.names)
+    )
+    return _without(both, np.zeros(len(second), bool))
 
 
 def _matrix(layout: Layout, reading: Reading, names: Names) -> Sheet:
     table, turned = layout.table, reading.probes == "columns"
     down, across = (names.reference, names.probe) if turned else (names.probe, names.reference)
-    vocabularies = {"probe": down, "probe_subject": names.subject}
-    codes, scores = read_columns(
-        layout, {role: (at, vocabularies[role]) for role, at in layout.roles.items() if role in vocabularies}
-    )
-    names.by_position |= "probe" not in codes
+    cells, scores = read_columns(layout)
+    check_filled(layout, cells)
+    vocabularies = {"id": down, "group": names.subject}
+    codes = {role: cells[role].coded_in(ids) for role, ids in vocabularies.items() if role in cells}
+    names.by_position |= "id" not in codes
     header = table.names_of(layout.scores)
     # A square matrix with ids on one axis, and no other truth, has the same ids on both.
-    alike = len(scores) == len(header) and not (reading.truth or "probe_subject" in codes)
-    rows = (
-        codes["probe"] if "probe" in codes else down.codes(header if alike else map(str, range(len(scores))))
-    )
+    alike = len(scores) == len(header) and not (reading.truth or "group" in codes)
+    rows = codes["id"] if "id" in codes else down.codes(header if alike else map(str, range(len(scores))))
     columns = across.codes(header)
     for lines, what in ((scores, "row"), (scores.T, "column")):
         if _ends_in_total(lines):
@@ -169,13 +307,13 @@ def _matrix(layout: Layout, reading: Reading, names: Names) -> Sheet:
             raise InputError(
                 f"{table} is read as a matrix, and has several {what} named "
                 f"{listing(vocabulary.names[code] for code in twice)}. If it is a list of comparisons, "
-                "name its columns probe, reference and score."
+                "name its columns probe, reference and score, or pass --matcher for its column of scores."
             )
-    if "probe_subject" in codes:
-        (names.reference_subjects if turned else names.probe_subjects).append((rows, codes["probe_subject"]))
+    if "group" in codes:
+        (names.reference_subjects if turned else names.probe_subjects).append((rows, codes["group"]))
     if turned:
         scores, rows, columns = scores.T, columns, rows
-    return Sheet(layout.name, str(table), scores, rows, columns, NONE)
+    return Sheet(layout.name, str(table), scores, rows, columns)
 
 
 def _ends_in_total(lines: Array) -> bool:
@@ -186,7 +324,23 @@ def _ends_in_total(lines: Array) -> bool:
     return any(np.abs(last - total).max() < 1e-3 * np.ptp(last) for total in (others.sum(0), others.mean(0)))
 
 
+def _is_histogram(counts: Array, mated: Array) -> bool:
+    """Tell whether numbers are counts by score: whole, and smooth from line to line, yet not sorted."""
+    steps = np.diff(counts)
+    if len(counts) < 20 or counts.min() < 0 or (counts % 1).any() or (mated % 1).any() or (steps >= 0).all():
+        return False
+    if (steps <= 0).all():  # Sorted scores fall too, but not from beyond the mated ones to nothing.
+        return bool(counts[-1] <= 1 and counts[0] > mated.max())
+    heights = np.log1p(counts)
+    return bool(np.mean(np.diff(heights) ** 2) < 0.5 * heights.var())
+
+
 def _stack(first: Sheet, second: Sheet) -> Sheet:
+    if not len(second.probes) and _is_histogram(second.scores, first.scores):
+        raise InputError(
+            f"{second.source} looks like a histogram, in which each line counts how often a score occurs. "
+            "Give the scores themselves, one a line. If these are scores, shuffle the lines."
+        )
     pairs = {name: (getattr(first, name), getattr(second, name)) for name in _COLUMNS}
     joined: dict[str, Any] = {
         name: np.concatenate(two) if all(map(len, two)) else NONE for name, two in pairs.items()

@@ -9,7 +9,7 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.names import UNKNOWN, match_names
 from polyfuse.storage.formats.labels import Vocabulary
 from polyfuse.storage.formats.score_layouts import Layout
-from polyfuse.storage.formats.score_sheets import Names, Sheet, read_columns
+from polyfuse.storage.formats.score_sheets import Cells, Names, Sheet, check_filled, read_columns
 
 
 @dataclass(frozen=True)
@@ -22,23 +22,22 @@ class Subjects:
 
 def add_truth(layout: Layout, names: Names) -> list[tuple[Array, Array]]:
     """Read a file that gives each probe's mate or subject. Return its (probes, references) that are mates."""
-    ids, labels = Vocabulary(where=layout.table), Vocabulary(where=layout.table)
-    vocabularies = {"probe": ids, "probe_subject": labels}
-    codes, _ = read_columns(layout, {role: (at, vocabularies[role]) for role, at in layout.roles.items()})
-    label = codes["probe_subject"]
-    if "probe" in codes:
-        probes = _places(ids, names.probe)[codes["probe"]]
-        references = _places(ids, names.reference)[codes["probe"]]
+    columns = read_columns(layout)[0]
+    check_filled(layout, columns)
+    labels, ids = columns["group"], columns.get("id")
+    label = labels.codes
+    if ids:
+        probes, references = (_places(ids, known)[ids.codes] for known in (names.probe, names.reference))
     elif len(label) == len(names.probe.names):
         probes, references = np.arange(len(label)), np.full(len(label), UNKNOWN)
     else:
         raise InputError(
             f"{layout.table} has no ids, and {len(label):,} labels for {len(names.probe.names):,} probes."
         )
-    if (probes < 0).all():
+    if ids and (probes < 0).all():
         raise InputError(
             f"{layout.table} names {listing(ids.names)}, and the probes are {listing(names.probe.names)}. "
-            "Are the probes in the columns (--probes columns)?"
+            "Are the probes a matrix's columns (--probes columns), or a list's second ids (--probes second)?"
         )
     probes, references, label = (part[label != MISSING] for part in (probes, references, label))
     mates, subjects = _places(labels, names.reference)[label], names.subject.codes(labels.names)[label]
@@ -65,7 +64,8 @@ def find_subjects(
     labelled = [(one.probes, one.references, one.mated) for one in sheets if one.has_pairs and len(one.mated)]
     mates = mates + [(probes[mated == 1], references[mated == 1]) for probes, references, mated in labelled]
     stated = bool(mates or names.probe_subjects or names.reference_subjects)
-    if not stated and ((namesakes < 0).all() or (names.by_position and n_probes != n_references)):
+    unrelated = not names.equal_ids_mate or (names.by_position and n_probes != n_references)
+    if not stated and (unrelated or (namesakes < 0).all()):
         return None
     # In a list of pairs a sample stands on either side, unless its namesake there is somebody else.
     if not stated or (labelled and not any((namesakes[p] == r)[m == 0].any() for p, r, m in labelled)):
@@ -106,7 +106,7 @@ def find_subjects(
     return Subjects(of_probe, of_reference, group_names, np.where(own & all_against_all, namesakes, UNKNOWN))
 
 
-def _places(names: Vocabulary, known: Vocabulary) -> Array:
+def _places(names: Vocabulary | Cells, known: Vocabulary) -> Array:
     return match_names(names.names, known.names)
 
 

@@ -5,6 +5,7 @@
 | `scores` | sample, member(, class) | a row a probe; float64, NaN if missing | a row a comparison |
 | `class` | class | the references' ids | "non-mated", "mated" |
 | `truth` | sample | a mate's column; REJECTED if not enrolled | 0 or 1 |
+| `spoof` | sample | | whether it is an attack; then `truth` is 0. Absent if none is |
 | `group`, `reference_group` | sample; class or sample | the subjects, codes into `group_name` | the same |
 | `itself` | sample | the column that holds the same sample, if any | |
 | `probe`, `reference` | sample | | codes into `probe_name`, `reference_name` |
@@ -13,8 +14,7 @@
 `truth` is MISSING where it is unknown.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -25,10 +25,15 @@ from polyfuse.core.interfaces.dataset import chunk_shape
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.formats.labels import typed_names
+from polyfuse.storage.formats.parts import Parts
+from polyfuse.storage.formats.roles import check_options
 from polyfuse.storage.formats.score_checks import check_polarity, clean, polarities
-from polyfuse.storage.formats.score_layouts import Layout, lay_out, lay_out_truth
-from polyfuse.storage.formats.score_sheets import NONE, Names, Sheet, blank, read_sheets, read_trials
-from polyfuse.storage.formats.score_subjects import Subjects, add_truth, find_subjects
+from polyfuse.storage.formats.score_layouts import Layout, check_probes, lay_out, with_roles
+from polyfuse.storage.formats.score_lists import as_matrix, complete_lists, with_unlisted_mates
+from polyfuse.storage.formats.score_sheets import NONE, Names, Sheet, read_sheets
+from polyfuse.storage.formats.score_subjects import Subjects, find_subjects
+from polyfuse.storage.formats.score_trials import check_repeats, join_trials, places_of
+from polyfuse.storage.formats.score_truth import read_truth, trial_words
 from polyfuse.storage.formats.tables import Source, list_files, open_table, without_truth
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store, StoreWriter
@@ -41,21 +46,32 @@ _ORDER_MEMBERS = 4
 def ingest_scores(paths: Sequence[str | Source], reading: Reading, writer: StoreWriter) -> Store:
     names = Names()
     notes: list[str] = []
-    layouts, truths = _layouts(paths, reading, notes)
-    sheets = read_sheets(layouts, reading, names)
+    layouts, truths, reading = _layouts(paths, reading, notes)
+    sheets = read_sheets(layouts, reading, names, notes)
+    sheets = [check_repeats(sheet, names, notes) for sheet in sheets]
+    _check_parts(layouts, sheets, names)
     polarity = polarities([sheet.member for sheet in sheets], reading)
-    keys = [sheet for layout in truths if "label" in layout.roles for sheet in read_trials(layout, names)]
-    mates = [link for layout in truths if "label" not in layout.roles for link in add_truth(layout, names)]
-    subjects = find_subjects(names, sheets + keys, mates, notes)
+    mates: list[tuple[Array, Array]] = []
+    for truth in truths:
+        sheets = read_truth(truth, sheets, names, mates, notes)
+    subjects = find_subjects(names, sheets, mates, notes)
 
-    searches = _are_searches(sheets, keys, names, subjects, reading)
-    sheets = [_as_matrix(sheet, names) for sheet in sheets] if searches else sheets
-    codes = np.array([clean(sheet, reading, notes) for sheet in sheets])
+    searches = _are_searches(sheets, names, subjects, reading)
+    searches = searches and _know_their_probes(layouts, names, subjects, notes)
+    short = [searches and sheet.listed for sheet in sheets]
+    if any(short) and subjects:
+        subjects = with_unlisted_mates(subjects, sheets, names, notes)
+    codes = np.empty(len(sheets))
+    for at, sheet in enumerate(sheets):
+        sheets[at] = as_matrix(sheet, names) if searches and not short[at] else sheet
+        codes[at] = clean(sheets[at], reading, notes)
+        sheets[at] = complete_lists(sheet, names, polarity[at], codes[at], notes) if short[at] else sheets[at]
     survey = _Survey(polarity, codes, subjects)
     if searches:
         _write_searches(sheets, names, subjects, survey, writer, notes)
     else:
-        _write_trials(sheets, keys, names, subjects, survey, writer, notes)
+        _write_trials(sheets, names, subjects, survey, writer, notes)
+    notes += _read_as(layouts, truths, names, subjects, reading)
     members = [sheet.member for sheet in sheets]
     if guessing := [
         name for at, name in enumerate(members) if check_polarity(name, polarity[at], *survey.examples(at))
@@ -64,8 +80,15 @@ def ingest_scores(paths: Sequence[str | Source], reading: Reading, writer: Store
     writer.put("member", np.array(members, "T"), ["member"])
     writer.put("polarity", polarity, ["member"])
     writer.put("failure_code", codes, ["member"])
-    habits = {"probes": reading.probes, "failure_code": reading.failure_code, "trials": not searches}
-    return writer.publish("scores" if searches else "trials", notes=notes, reading=habits)
+    habits = {
+        "probes": reading.probes or _probes_named(layouts),
+        "failure_code": reading.failure_code,
+        "trials": not searches,
+        "roles": {name: role for layout in layouts for name, role in layout.roles.named.items()},
+    }
+    return writer.publish(
+        "scores" if searches else "trials", notes=list(dict.fromkeys(notes)), reading=habits
+    )
 
 
 class _Survey:
@@ -109,49 +132,76 @@ class _Survey:
 
 def _layouts(
     paths: Sequence[str | Source], reading: Reading, notes: list[str]
-) -> tuple[list[Layout], list[Layout]]:
+) -> tuple[list[Layout], list[Layout], Reading]:
+    """Return the files of scores, those of truth, and the options with the truth that a folder holds."""
     files, reading = without_truth(list_files(paths, reading, notes), reading)
-    found = lay_out(files, reading)
-    if not any(layout.scores for layout in found):
-        raise InputError(f"{listing(paths)} holds no scores.")
-    truths = [lay_out_truth(open_table(reading.truth, reading), reading)] if reading.truth else []
-    return [layout for layout in found if layout.scores], truths + [one for one in found if not one.scores]
+    truths = [with_roles(open_table(reading.truth, reading), reading, is_truth=True)] if reading.truth else []
+    found = lay_out(files, reading, trial_words(truths[0]) if truths else ())
+    check_options(reading, {name for one in found + truths for name in one.roles.options}, found[0].table)
+    layouts = [layout for layout in found if layout.scores]
+    if not layouts:
+        table = found[0].table
+        raise InputError(f"{table} has no column of scores. Its columns are {listing(table.names, 8)}.")
+    check_probes(layouts, reading)
+    notes += [note for layout in layouts for note in layout.roles.notes]
+    return layouts, truths + [layout for layout in found if not layout.scores], reading
 
 
-def _pairs(sheet: Sheet, names: Names) -> Array:
-    """Return a number for each trial's pair of ids, or nothing if trials are known only by their position."""
-    if not len(sheet.probes):
-        return NONE
-    pairs = sheet.probes.astype(np.int64) * max(len(names.reference.names), 1)
-    pairs += sheet.references if sheet.has_pairs else 0
-    ordered = np.sort(pairs)
-    twice = ordered[1:][ordered[1:] == ordered[:-1]]
-    if len(twice) and not sheet.repeats:
-        raise InputError(f"{sheet.source} has more than one score for {_named(np.unique(twice), names)}.")
-    return NONE if len(twice) else pairs
+def _read_as(
+    layouts: list[Layout], truths: list[Layout], names: Names, subjects: Subjects | None, reading: Reading
+) -> list[str]:
+    """Say in a line how each kind of file was read, and what said which comparisons are mated."""
+    roles = {role for layout in layouts for role in layout.roles.columns}
+    evidence = {
+        " and ".join(truth.table.path.name for truth in truths): truths,
+        "the files' names": any(layout.kind is not None for layout in layouts),
+        "the label": "label" in roles,
+        "the subjects": names.probe_subjects,
+        "the diagonal" if names.by_position else "equal ids": subjects,
+    }
+    mated = next((f"; mated by {what}" for what, found in evidence.items() if found), "")
+    matrix = f"a matrix with probes in the {'columns' if reading.probes == 'columns' else 'rows'}"
+    files: dict[str, list[str]] = {}
+    for layout in layouts:
+        files.setdefault(matrix if layout.is_matrix else str(layout), []).append(layout.table.path.name)
+    return [f"{listing(own, 3)}: read as {columns}{mated}." for columns, own in files.items()]
+
+
+def _probes_named(layouts: list[Layout]) -> str | None:
+    """Where --id or another file put the probes second, tomorrow's lists have them there too."""
+    places = [one.roles.columns for one in layouts if one.roles.columns.keys() >= {"id", "reference"}]
+    by_position = not any(one.table.has_header or "group" in one.roles.columns for one in layouts)
+    return (
+        "second" if by_position and places and all(own["id"] > own["reference"] for own in places) else None
+    )
+
+
+def _check_parts(layouts: list[Layout], sheets: list[Sheet], names: Names) -> None:
+    parts, files = Parts(), {str(layout.table): layout.name for layout in layouts if layout.kind is None}
+    for source, sheet in {sheet.source: sheet for sheet in sheets}.items():
+        if source in files and len(sheet.probes) and not sheet.repeats and len(files) > 1:
+            parts.add(
+                files[source],
+                sheet.probes if sheet.is_matrix else names.pairs(sheet.probes, sheet.references),
+            )
+    parts.check()
 
 
 def _listed(ids: list[str], codes: Array) -> str:
     return listing(ids[code] for code in codes)
 
 
-def _named(pairs: Array, names: Names) -> str:
-    probes, references = np.divmod(pairs[:6], max(len(names.reference.names), 1))
-    against = [f" against {names.reference.names[at]}" if names.reference.names else "" for at in references]
-    return listing(names.probe.names[probe] + rest for probe, rest in zip(probes, against, strict=True))
-
-
-def _are_searches(
-    sheets: list[Sheet], keys: list[Sheet], names: Names, subjects: Subjects | None, reading: Reading
-) -> bool:
+def _are_searches(sheets: list[Sheet], names: Names, subjects: Subjects | None, reading: Reading) -> bool:
     obstacle = None
-    for sheet in (sheet for sheet in sheets + keys if not sheet.is_matrix):
-        if not len(_pairs(sheet, names)) or not sheet.has_pairs:
+    for sheet in (sheet for sheet in sheets if not sheet.is_matrix):
+        if sheet.repeats or not sheet.has_pairs:
             obstacle = f"{sheet.source} does not tell its comparisons apart by probe and reference"
+        elif len(sheet.spoof):
+            obstacle = f"{sheet.source} has spoofs"
         elif subjects and len(sheet.mated):
             same = subjects.of_probe[sheet.probes] == subjects.of_reference[sheet.references]
-            if (same & (sheet.mated == 0)).any() or (sheet.mated == MISSING).any():
-                obstacle = f"the labels in {sheet.source} do not give each probe one subject"
+            if (same & (sheet.mated == 0)).any() or (not sheet.listed and (sheet.mated == MISSING).any()):
+                obstacle = f"the labels for {sheet.source} do not give each probe one subject"
     matrices = [sheet.source for sheet in sheets if sheet.is_matrix]
     if matrices and obstacle:
         raise InputError(f"The files cannot be joined: {matrices[0]} is a matrix, and {obstacle}.")
@@ -161,41 +211,23 @@ def _are_searches(
     return bool(matrices) or (not obstacle and dense and len(names.reference.names) > 1)
 
 
-def _as_matrix(sheet: Sheet, names: Names) -> Sheet:
-    if sheet.is_matrix:
-        return sheet
-    shape = len(names.probe.names), len(names.reference.names)
-    limits.SAMPLES.check(shape[0] * shape[1], f"As a matrix of probes and references, {sheet.source}")
-    scores = blank(shape, np.float64)
-    scores.fill(np.nan)
-    scores[sheet.probes, sheet.references] = sheet.scores
-    rows, columns = (np.flatnonzero(np.bincount(codes)) for codes in (sheet.probes, sheet.references))
-    scores = scores if (len(rows), len(columns)) == shape else scores[np.ix_(rows, columns)]
-    return replace(sheet, scores=scores, probes=rows, references=columns)
-
-
-def _places(
-    sheets: list[Sheet],
-    codes: list[Array],
-    size: int,
-    what: str,
-    notes: list[str],
-    name: Callable[[Array], str],
-) -> list[Array]:
-    """Return where each sheet has each of `size` things, or -1, and name those that a sheet lacks."""
-    places = [np.full(size, -1) for _ in sheets]
-    for place, own in zip(places, codes, strict=True):
-        place[own] = np.arange(len(own))
-    holders = np.bincount(np.concatenate(codes), minlength=size)
-    for sheet, place, own in zip(sheets, places, codes, strict=True):
-        if len(lacking := np.flatnonzero(place < 0)):
-            if (holders[own] == 1).all():
-                raise InputError(
-                    f"{sheet.source} shares no {what} with the other files: it has {name(own)}, and they "
-                    f"have {name(lacking)}. Each file is one matcher, on the same comparisons."
-                )
-            notes.append(f"{sheet.member} has no scores for {len(lacking):,} {what}: {name(lacking)}.")
-    return places
+def _know_their_probes(
+    layouts: list[Layout], names: Names, subjects: Subjects | None, notes: list[str]
+) -> bool:
+    """Kaldi puts the model first. Searched from there, a list has many mates to find, and looks too good."""
+    if not subjects or not all(one.is_guessed and "rank" not in one.roles.columns for one in layouts):
+        return True
+    if any(layout.kind is not None for layout in layouts):  # Files of mated and of non-mated trials.
+        return False
+    n_mates = np.bincount(subjects.of_reference, minlength=len(subjects.names))
+    is_symmetric = set(names.probe.names) == set(names.reference.names)
+    if is_symmetric or n_mates[subjects.of_probe[subjects.of_probe >= 0]].max(initial=0) <= 1:
+        return True
+    notes.append(
+        "The first ids have several mates each, so they may be the references. For rank-1, say which ids are "
+        "the probes: pass --probes first or --probes second."
+    )
+    return False
 
 
 def _write_searches(
@@ -209,7 +241,7 @@ def _write_searches(
     probes, references = names.probe.names, names.reference.names
     limits.SCORES_PER_SAMPLE.check(len(sheets) * len(references), "The data")
     rows, columns = (
-        _places(
+        places_of(
             sheets, [getattr(sheet, side) for sheet in sheets], len(ids), side, notes, partial(_listed, ids)
         )
         for side, ids in (("probes", probes), ("references", references))
@@ -247,24 +279,13 @@ def _write_searches(
 
 def _write_trials(
     sheets: list[Sheet],
-    keys: list[Sheet],
     names: Names,
     subjects: Subjects | None,
     survey: _Survey,
     writer: StoreWriter,
     notes: list[str],
 ) -> None:
-    probes, references, places = _join_trials(sheets + keys, names, notes)
-    truth = np.full(len(places[0]), MISSING, np.int8)
-    for sheet, place in zip(sheets + keys, places, strict=True):
-        if len(sheet.mated):
-            labels = np.append(sheet.mated, np.int8(MISSING))[place]
-            if (clash := (labels != truth) & (labels != MISSING) & (truth != MISSING)).any():
-                raise InputError(
-                    f"{sheet.source} and an earlier file disagree on whether {clash.sum():,} comparisons are "
-                    f"mated, first in row {place[clash.argmax()] + 1:,}. Without ids, the order must agree."
-                )
-            np.maximum(truth, labels, out=truth)
+    probes, references, places, truth, spoof = join_trials(sheets, names, notes)
     left = right = NONE
     if subjects and len(probes):
         left = right = subjects.of_probe[probes]
@@ -273,11 +294,15 @@ def _write_trials(
             if (truth == MISSING).all():
                 truth[:] = np.where(left == MISSING, MISSING, left == right)
             truth[subjects.itself[probes] == references] = MISSING
+    if spoof.any():
+        truth[spoof] = 0
+        writer.put("spoof", spoof, ["sample"])
+        notes.append(f"{spoof.sum():,} trials are spoofs, which count as non-mated.")
     for block in slices(len(truth), chunk_shape((len(sheets),), np.dtype(np.float64))[0]):
         scores = np.stack(
             [
                 np.where(at[block] < 0, np.nan, sheet.scores[at[block]])
-                for sheet, at in zip(sheets, places, strict=False)
+                for sheet, at in zip(sheets, places, strict=True)
             ],
             1,
         )
@@ -298,33 +323,3 @@ def _write_trials(
         if len(probes) and len(references):
             writer.put(side, codes.astype(np.int32), ["sample"])
             writer.put(f"{side}_name", typed_names(vocabulary.names), [f"{side}_name"])
-
-
-def _join_trials(sheets: list[Sheet], names: Names, notes: list[str]) -> tuple[Array, Array, list[Array]]:
-    """Return each trial's probe and reference, in the order first seen, and its row in each sheet."""
-    first = sheets[0]
-    aligned = all(
-        len(sheet.scores) == len(first.scores)
-        and np.array_equal(sheet.probes, first.probes)
-        and np.array_equal(sheet.references, first.references)
-        for sheet in sheets[1:]
-    )
-    if aligned:
-        return first.probes, first.references, [np.arange(len(first.scores))] * len(sheets)
-    pairs = [_pairs(sheet, names) for sheet in sheets]
-    for sheet, own in zip(sheets, pairs, strict=True):
-        if not len(own) or sheet.has_pairs != first.has_pairs:
-            sizes = ", ".join(f"{one.member} has {len(one.scores):,}" for one in sheets[:5])
-            raise InputError(
-                f"{sheet.source} has no ids that tell its comparisons apart, so every file must list the "
-                f"same comparisons in the same way and order ({sizes})."
-            )
-    distinct, firsts, inverse = np.unique(np.concatenate(pairs), return_index=True, return_inverse=True)
-    order = np.argsort(firsts)
-    codes = np.split(np.argsort(order)[inverse], np.cumsum([len(sheet.scores) for sheet in sheets[:-1]]))
-    distinct = distinct[order]
-    places = _places(
-        sheets, codes, len(distinct), "comparisons", notes, lambda at: _named(distinct[at[:6]], names)
-    )
-    probes, references = np.divmod(distinct, max(len(names.reference.names), 1))
-    return probes, references if first.has_pairs else NONE, places

@@ -212,7 +212,9 @@ def test_a_repeated_header_is_no_sample(refused):
 def test_a_column_of_ids_never_becomes_a_member(read, refused):
     counted = "sample,label,m\n" + "".join(f"{row},{row % 3},1\n" for row in range(30))
     assert read("outputs", counted).read("member").tolist() == ["m"]
-    refused("--id", "outputs", "file,label,m\n" + "".join(f"{row}.png,{row % 3},1\n" for row in range(30)))
+    named = "file,label,m\n" + "".join(f"{row}.png,{row % 3},1\n" for row in range(30))
+    assert read("outputs", named).ids()[0] == "0.png"
+    refused("--id", "outputs", named + "0.png,0,1")
 
 
 def test_a_thousand_members_and_classes_work_and_far_more_are_refused(read, refused):

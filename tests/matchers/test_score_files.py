@@ -181,7 +181,7 @@ def test_polarity_is_checked_against_the_truth(ingest, matrices):
         (
             {"m": MATRIX, "n": MATRIX.upper().replace("A", "x").replace("B", "y").replace("C", "z")},
             {},
-            "shares no probes",
+            "no sample in common",
         ),
         ({"m": ",a,b,c,d\na,9,1,2,1\nb,1,8,1,1\nc,1,1,7,1\nTotal,11,10,10,3\n"}, {}, "last row is the sum"),
         ({"m": "label,score\n1,(0.5)\n0,(0.7)\n"}, {}, "is not a number"),

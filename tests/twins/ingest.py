@@ -20,3 +20,10 @@ def decoded(store, name):
     by_code = {-2: None, -1: "rejected", **dict(enumerate(names))}
     codes = store.read(name).tolist()
     return [[by_code[code] for code in row] if isinstance(row, list) else by_code[row] for row in codes]
+
+
+def trials_of(store):
+    """Return each pair of ids, whichever is the probe, with its truth and scores."""
+    sides = (store.read(f"{side}_name")[store.read(side)].tolist() for side in ("probe", "reference"))
+    rows = zip(*sides, store.read("truth").tolist(), store.read("scores").tolist(), strict=True)
+    return {frozenset((probe, reference)): (mated, *scores) for probe, reference, mated, scores in rows}

@@ -1,0 +1,88 @@
+"""What plain files hold when nobody says: features, unless their columns show otherwise."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError
+from polyfuse.core.names import match_labels, spelling
+from polyfuse.storage import limits
+from polyfuse.storage.formats.layouts import OUTPUT_NAMES
+from polyfuse.storage.formats.roles import Roles, distinct_cells, holds_numbers, word
+from polyfuse.storage.formats.samples import Samples
+from polyfuse.storage.formats.score_words import NAMES
+from polyfuse.storage.formats.tables import Source, Table, list_files, named_tables, without_truth
+from polyfuse.storage.formats.text import is_number, number
+from polyfuse.storage.reading import Kind, Reading
+
+_TABLES, _COLUMNS = 3, 50  # No more need be looked at.
+_ALIKE = 0.5  # Members correlate more than this, as all answer one question. Features seldom all do.
+_FEW_ROWS = 20
+_ROUNDING = 0.02
+
+
+def guess_kind(paths: Sequence[str | Source], reading: Reading) -> Kind:
+    """Refuse what may be features as well as outputs: the wrong one would give a confident wrong answer."""
+    files, reading = without_truth(list_files(paths, reading, []), reading)
+    tables = [table for _, table in islice(named_tables(files, reading), _TABLES)]
+    headings = set(map(word, tables[0].folded_names))
+    if "score" in headings and all(headings.intersection(NAMES[side]) for side in ("id", "reference")):
+        return "scores"
+    samples, kinds = Samples(reading, limits.IDENTITIES), dict[Kind | None, Table]()
+    for table in tables:
+        roles = samples.roles_of(table)
+        truth, column = samples.truth_column or (table, roles.label)
+        cells = [] if column is None else distinct_cells(truth, [column])[1][column].drop_null().to_pylist()
+        is_member = len(files) > 1 and reading.truth is not None
+        kinds.setdefault(_kind_of(table, roles, list({*map(spelling, cells)} - {""}), is_member), table)
+    if len(kinds) == 1 and (kind := next(iter(kinds))):
+        return kind
+    raise InputError(
+        f"{kinds.get(None) or kinds['outputs']} may hold features, or the outputs of members. "
+        "Pass --kind features or --kind outputs."
+    )
+
+
+def _kind_of(table: Table, roles: Roles, classes: list[str], may_be_member: bool) -> Kind | None:
+    headings, first = [table.names[at] for at in roles.data], roles.data[:_COLUMNS]
+    text = {word(table.names[at]) for at in first if not holds_numbers(table, at)}
+    if "member" in roles.columns or text & {"member", "worker"}:
+        return "outputs"
+    if may_be_member and not headings[1:] and all(name.casefold() in OUTPUT_NAMES for name in headings):
+        return "outputs"
+    if len(headings) == len(classes) > 1:
+        scores = np.array([[number(row[at]) for at in roles.data] for row in table.head])
+        are_shares = bool((scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=_ROUNDING))
+        if table.has_header and (match_labels(headings, classes) >= 0).all():
+            if are_shares or not all(map(is_number, classes)):
+                return "outputs"
+            # pandas calls features 0, 1, ..., and people call them f0, f1, ...
+            return None if _may_peak_at_truth(table, roles, headings, scores) else "features"
+        if are_shares:
+            return None
+    cells = {spelling(row[at]) for row in table.head for at in first} - {""}
+    if text and len(text) == len(first) and not cells.isdisjoint(classes) and not cells <= {"True", "False"}:
+        return "outputs"
+    if cells <= set(classes) or (len(classes) == 2 and all(0 <= number(cell) <= 1 for cell in cells)):
+        return None if (_are_alike(table, first) if first[1:] else may_be_member) else "features"
+    return "features"
+
+
+def _may_peak_at_truth(table: Table, roles: Roles, headings: list[str], scores: Array) -> bool:
+    if roles.label is None:
+        return True
+    labels = table.first_cells(roles.label)
+    hits = [
+        headings[best].endswith(spelling(label)) for best, label in zip(scores.argmax(1), labels, strict=True)
+    ]
+    return bool(np.mean(hits) > (1 + 1 / len(headings)) / 2)
+
+
+def _are_alike(table: Table, columns: list[int]) -> bool:
+    values = next(table.blocks(numbers=columns)).numbers.astype(float)
+    values = values[np.isfinite(values).all(1)]
+    if len(values) < _FEW_ROWS or (values := values[:, values.std(0) > 0]).shape[1] < 2:
+        return False
+    return bool(np.median(np.corrcoef(values.T)[np.triu_indices(values.shape[1], 1)]) > _ALIKE)
