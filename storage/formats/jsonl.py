@@ -1,5 +1,6 @@
 """JSON Lines: an object a row. A key may be absent from some rows, so a first pass learns the columns."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from polyfuse.storage.formats.text import Column
 from polyfuse.storage.reading import Reading
 
 _CHUNK_CHARACTERS = 2**19
+_TEXT_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN')
 
 
 def read_tables(path: Path, reading: Reading) -> list[Table]:
@@ -23,6 +25,8 @@ def read_tables(path: Path, reading: Reading) -> list[Table]:
 
     def chunks(schema: Column = None) -> Iterator[Column]:
         for content in map(str.encode, text.lines(_CHUNK_CHARACTERS)):
+            if b"NaN" in content:  # Python writes it, though JSON has no such number.
+                content = _TEXT_OR_NAN.sub(lambda found: found[1] or b"null", content)
             yield pyarrow.json.read_json(
                 pa.BufferReader(content),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1),
@@ -38,7 +42,7 @@ def read_tables(path: Path, reading: Reading) -> list[Table]:
             n_rows += len(chunk)
     except pa.ArrowException as error:
         raise InputError(
-            f"{path} is not JSON Lines, with an object on each line and one type for each key: "
+            f"{path} is not JSON Lines, with an object on each line, one type for each key and no Infinity: "
             f"{str(error).partition(' in row')[0]}"
         ) from error
     if n_rows == 1 and path.suffix.lower() == ".json" and all(map(pa.types.is_nested, schema.types)):

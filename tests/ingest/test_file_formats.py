@@ -119,8 +119,8 @@ def test_no_member_of_a_folder_vanishes(tmp_path):
 def test_json_lines_keep_their_values_wherever_a_key_first_shows(tmp_path, monkeypatch):
     monkeypatch.setattr("polyfuse.storage.formats.jsonl._CHUNK_CHARACTERS", 1)
     records = [
-        {"id": 2**64 - 3, "day": "2024-01-31", "p": {"cat": 1}, "said": None},
-        {"p": {"dog": 0.25, "cat": 0.75}, "id": 7, "said": "é", "day": "2024-02-01", "late": True},
+        {"id": 2**64 - 3, "day": "2024-01-31", "p": {"cat": 1, "dog": np.nan}, "said": None},
+        {"p": {"dog": 0.25, "cat": 0.75}, "id": 7, "said": 'é" NaN', "day": "2024-02-01", "late": True},
     ]
     (tmp_path / "a.jsonl.gz").write_bytes(
         gzip.compress("\r\n\n".join(map(json.dumps, records)).encode("utf-16"))
@@ -129,7 +129,7 @@ def test_json_lines_keep_their_values_wherever_a_key_first_shows(tmp_path, monke
     assert table.names == ["id", "day", "p_cat", "p_dog", "said", "late"]
     assert rows(table) == [
         (str(2**64 - 3), "2024-01-31", "1", "", None, None),
-        ("7", "2024-02-01", "0.75", "0.25", "é", "True"),
+        ("7", "2024-02-01", "0.75", "0.25", 'é" NaN', "True"),
     ]
 
 
