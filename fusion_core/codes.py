@@ -21,3 +21,9 @@ def code_dtype(n_labels: int) -> np.dtype[Any]:
     (dtype('int8'), dtype('int16'))
     """
     return np.min_scalar_type(-max(n_labels, 1))
+
+
+def partly_scored(scores: Array) -> Array:
+    """Return [sample, member]: where scores[sample, member, class] has some classes but not all."""
+    gaps = np.isnan(scores)
+    return np.asarray(gaps.any(2) & ~gaps.all(2)) if gaps.any() else np.zeros(scores.shape[:2], bool)

@@ -73,12 +73,6 @@ class Outputs:
         return Outputs(self.labels.take(chosen, axis), *optional)
 
 
-def partly_scored(scores: Array) -> Array:
-    """Return [sample, member]: where scores[sample, member, class] has some classes but not all."""
-    gaps = np.isnan(scores)
-    return np.asarray(gaps.any(2) & ~gaps.all(2)) if gaps.any() else np.zeros(scores.shape[:2], bool)
-
-
 @kernel
 def _score_bare_labels(labels: Array, scores: Array) -> None:
     for sample in range(labels.shape[0]):

@@ -7,12 +7,12 @@ import numpy as np
 
 from polyfuse.core.alignment import ViewMatch, match_members, match_views
 from polyfuse.core.classifiers.source import Source
-from polyfuse.core.codes import MISSING, Array, code_dtype
+from polyfuse.core.codes import MISSING, Array, code_dtype, partly_scored
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Reader
-from polyfuse.core.names import UNKNOWN, match_labels, recode
-from polyfuse.core.outputs import Outputs, partly_scored
+from polyfuse.core.names import UNKNOWN, match_labels, match_outputs, recode
+from polyfuse.core.outputs import Outputs
 from polyfuse.core.rules import satisfies
 from polyfuse.core.rules.rule import Need
 from polyfuse.core.verdict.recommendation import BASELINE
@@ -84,7 +84,8 @@ class _Outputs(_LinedUp):
         columns = np.flatnonzero(np.isin(members, fuser.used))
         known = [*fuser.classes.tolist(), *fuser.other_labels.tolist()]
         names = [data.read(name).tolist() for name in ("class", "other_label")]
-        codes = np.concatenate([match_labels(own, known) for own in names]).astype(code_dtype(len(known)))
+        matched = match_labels(names[0], known), match_outputs(names[1], known)
+        codes = np.concatenate(matched).astype(code_dtype(len(known)))
         lacking = np.setdiff1d(np.arange(len(fuser.classes)), codes[: len(names[0])])
         if fuser.whole_scores and "scores" in data and len(lacking):
             raise InputError(f"The data has no scores for the class {listing(fuser.classes[lacking])}.")

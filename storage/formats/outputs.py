@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
+from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype, partly_scored
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import block_rows
 from polyfuse.core.names import UNKNOWN, match_labels, match_names, match_outputs, names_of, recode, spelling
-from polyfuse.core.outputs import partly_scored
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.formats.binary import SLACK, both_classes, name_classes
