@@ -77,18 +77,23 @@ def match_labels(labels: Array | Sequence[str], known: Array | Sequence[str]) ->
     return places
 
 
+def likeness(name: str) -> str:
+    """Return what is left of a name without its letter case, its width and a last full stop."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
 def match_outputs(said: Array | Sequence[str], classes: Array | Sequence[str]) -> Array:
-    """Like `match_labels`, for what members said: one may write `cat`, and another `Cat`.
+    """Like `match_labels`, for what members said: one may write `cat`, and another `Cat` or `cat.`.
 
     >>> match_outputs(["cat", "Cat", "A", "dOG"], ["cat", "a", "A", "dog", "Dog"])
     array([ 0,  0,  2, -3], dtype=int32)
     """
     places, loose = match_labels(said, classes), dict[str, int]()
-    for place, name in enumerate(names_of(classes)):
-        loose[name.casefold()] = UNKNOWN if name.casefold() in loose else place
+    for place, key in enumerate(map(likeness, names_of(classes))):
+        loose[key] = UNKNOWN if key in loose else place
     names = names_of(said)
     for position in np.flatnonzero(places == UNKNOWN):
-        places[position] = loose.get(names[position].casefold(), UNKNOWN)
+        places[position] = loose.get(likeness(names[position]), UNKNOWN)
     return places
 
 

@@ -34,7 +34,7 @@ def guess_kind(paths: Sequence[str | Source], reading: Reading) -> Kind:
     for table in tables:
         roles = samples.roles_of(table)
         truth, column = samples.truth_column or (table, roles.label)
-        cells = [] if column is None else distinct_cells(truth, [column])[1][column].drop_null().to_pylist()
+        cells = [] if column is None else _classes(truth, column)
         is_member = len(files) > 1 and reading.truth is not None
         kinds.setdefault(_kind_of(table, roles, list({*map(spelling, cells)} - {""}), is_member), table)
     if len(kinds) == 1 and (kind := next(iter(kinds))):
@@ -43,6 +43,12 @@ def guess_kind(paths: Sequence[str | Source], reading: Reading) -> Kind:
         f"{kinds.get(None) or kinds['outputs']} may hold features, or the outputs of members. "
         "Pass --kind features or --kind outputs."
     )
+
+
+def _classes(truth: Table, column: int) -> list[str]:
+    """Return enough of the classes: where there are more than outputs may have, these are features."""
+    cells = distinct_cells(truth, [column])[1][column].drop_null()
+    return list(cells[: limits.CLASSES.most + 1].to_pylist())
 
 
 def _kind_of(table: Table, roles: Roles, classes: list[str], may_be_member: bool) -> Kind | None:

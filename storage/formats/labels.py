@@ -1,7 +1,6 @@
 """When two labels are the same, and in which order classes stand."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import count, groupby, repeat
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polyfuse.core.codes import MISSING, Array, code_dtype
-from polyfuse.core.names import NUMERAL, UNKNOWN, spelling
+from polyfuse.core.names import NUMERAL, UNKNOWN, likeness, spelling
 from polyfuse.storage import limits
 from polyfuse.storage.formats.text import PLAIN_INTEGER, Column, are_integers, as_text, column_of, values_of
 
@@ -118,6 +117,6 @@ def sorted_names(names: Sequence[str]) -> tuple[Array, Array]:
 
 def near_twins(names: Sequence[str]) -> list[str]:
     """Return the names that differ from another only in letter case, width or a last full stop."""
-    keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names]
+    keys = list(map(likeness, names))
     counts = Counter(keys)
     return [name for name, key in zip(names, keys, strict=True) if counts[key] > 1]

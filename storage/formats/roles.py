@@ -99,6 +99,7 @@ def roles_by_option(table: Table, reading: Reading, *, is_truth: bool = False) -
     return Roles(
         {role: at for at, role in given.items() if role != "ignore"},
         [at for at in range(len(table.names)) if at not in given],
+        notes=list(table.notes),
         options={wanted for wanted, found in taken.items() if found is not None},
         named=named if table.has_header else {},
     )

@@ -14,7 +14,14 @@ from polyfuse.core.names import ABSENT_WORDS, recode
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.formats.labels import Vocabulary, near_twins, sorted_names
-from polyfuse.storage.formats.roles import ROW_NUMBERS, Roles, assign_roles, check_options, holds_numbers
+from polyfuse.storage.formats.roles import (
+    ROW_NUMBERS,
+    Roles,
+    assign_roles,
+    check_options,
+    distinct_cells,
+    holds_numbers,
+)
 from polyfuse.storage.formats.tables import Block, Table, open_table
 from polyfuse.storage.formats.text import (
     Column,
@@ -35,6 +42,7 @@ Extra = Literal["add", "skip", "refuse"]  # What becomes of an id that no earlie
 _SAME_SAMPLES = "All files must be about the same samples. If that column holds no ids, pass --ignore."
 _LOOKUP_BYTES = 2**26  # Every lookup hashes all ids anew, so one serves many blocks.
 _ID_ROWS = 2**17
+_MANY_NAMES, _FEW_COLUMNS = 2**18, 20
 _SUMMARY = re.compile("(grand )?totals?|sum|mean|average", re.I)
 
 
@@ -44,6 +52,7 @@ class _Shared:
     def __init__(self, what: str, limit: limits.Limit = limits.IDENTITIES) -> None:
         self.what, self.vocabulary = what, Vocabulary(limit, f"The column of {what}s")
         self.is_given = False
+        self._limit, self._is_counted = limit, False
         self._codes = np.empty(0, np.int32)
 
     def first(self, n_rows: int) -> Array:
@@ -51,6 +60,12 @@ class _Shared:
             more = max(n_rows - len(self._codes), len(self._codes) // 2)
             self._codes = np.append(self._codes, np.full(more, MISSING, np.int32))
         return self._codes[:n_rows]
+
+    def count_ahead(self, table: Table, column: int) -> None:
+        """Naming millions of classes is slow and counting them is quick, so too many are refused first."""
+        if len(self.vocabulary.names) > _MANY_NAMES and not self._is_counted:
+            self._is_counted, cells = True, distinct_cells(table, [column])[1][column]
+            self._limit.check(int(np.sum(~is_blank(cells))), f"{table}, column {table.names[column]!r},")
 
     def update(self, rows: Rows, column: Column) -> tuple[int, str] | None:
         """Take over the cells that are not empty. Return the first row that disagrees, and how."""
@@ -176,8 +191,11 @@ class Samples:
             placed = self._in_order(
                 table, key, roles.id, _without_last_gap(blocks, self.n_rows) if gaps else blocks
             )
+        may_count = len(table.names) <= _FEW_COLUMNS and not (by_id and extra == "skip")
         for rows, block in placed:
-            for column, (_, target) in zip(block.labels[len(labels) :], shared, strict=True):
+            for column, (at, target) in zip(block.labels[len(labels) :], shared, strict=True):
+                if may_count:
+                    target.count_ahead(table, at)
                 if conflict := target.update(rows, column):
                     hint = " If that is the member's output, --ignore its other column." * (
                         0 < len(labels) <= 2

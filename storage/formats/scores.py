@@ -144,6 +144,7 @@ def _layouts(
         raise InputError(f"{table} has no column of scores. Its columns are {listing(table.names, 8)}.")
     check_probes(layouts, reading)
     notes += [note for layout in layouts for note in layout.roles.notes]
+    notes += [note for layout in truths + found for note in layout.table.notes]
     return layouts, truths + [layout for layout in found if not layout.scores], reading
 
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import uuid
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from twins.ingest import decoded
 
 from polyfuse.core.errors import InputError
 from polyfuse.flows.jobs.ingest import ingest
+from polyfuse.storage import limits
 from polyfuse.storage.formats.tables import open_table
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store
@@ -188,6 +190,12 @@ def test_each_file_has_its_own_encoding(read, options):
     store = read("outputs", files, **options)
     assert decoded(store, "labels") == [[word, word] for word in ("café", "naïve", "über")]
     assert store.read("class").tolist() == ["café", "naïve", "über"]
+    assert any("truth.csv was read as cp1252" in note for note in store.manifest["notes"]) == (not options)
+
+
+def test_a_label_typed_another_way_is_its_class(read):
+    store = read("outputs", "label,llm / dog,Dog. / cat,\uff43\uff41\uff54 / cat,cat")
+    assert decoded(store, "labels") == [["dog"], ["cat"], ["cat"]]
 
 
 def test_a_late_accent_is_read(read):
@@ -215,6 +223,14 @@ def test_a_row_of_many_lines_has_a_limit(refused):
 def test_an_array_is_refused_from_its_header(refused, monkeypatch, shape, what):
     monkeypatch.delattr("polyfuse.storage.formats.npy.Matrix")
     refused(what, "outputs", {"a.npy": lambda path: np.lib.format.open_memmap(path, "w+", "u1", shape)})
+
+
+def test_too_many_classes_are_counted_before_they_are_named(read, refused, tiny_blocks, monkeypatch):
+    monkeypatch.setattr("polyfuse.storage.formats.samples._MANY_NAMES", 10)
+    monkeypatch.setattr("polyfuse.storage.limits.IDENTITIES", replace(limits.IDENTITIES, most=50))
+    lines = ["label,a", ",0.5", *(f"c{n},0.5" for n in range(200))]
+    refused("column 'label', has at least 200 classes", "features", "\n".join(lines))
+    assert len(read("features", "\n".join(lines[:52])).read("class")) == 50
 
 
 def test_without_dev_fd_text_is_refused_and_parquet_read(read, refused, monkeypatch):
