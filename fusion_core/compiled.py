@@ -1,12 +1,13 @@
 """How kernels are compiled: serial, without the GIL, and cached on disk."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,10 +29,21 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, compiled)
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Overrule NUMBA_DISABLE_JIT. As plain Python, kernels would lack their intrinsics, and overflow."""
+    with global_compiler_lock:
+        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = disabled
+
+
 def _compile(function: Function, **options: Any) -> Function:
-    if numba.config.DISABLE_JIT:
-        return function
-    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with _jit_enabled():
+        compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    compiled.compile = _jit_enabled()(compiled.compile)
     with suppress(RuntimeError):  # No folder is writable: compile in every process instead.
         compiled._cache = _Cache(function)
     return cast(Function, compiled)

@@ -174,3 +174,21 @@ def test_a_version_goes_a_day_after_it_was_superseded(read, tmp_path, monkeypatc
     assert second.read("features_0").shape == (2, 1)
     with pytest.raises(InputError):
         first.read("features_0")
+
+
+@pytest.mark.parametrize(
+    ("kind", "days"),
+    [
+        ("features", ["label,a / cat,0.5 / dog,0.7", "label,a / owl,0.1", "label,a / cat,0.2"]),
+        ("outputs", ["label,m / cat,cat / dog,owl", "label,m / owl,cat", "label,m / cat,dog"]),
+    ],
+)
+def test_files_without_ids_are_appended_once(read, tmp_path, kind, days):
+    counts = [read(kind, days[day], into=tmp_path).n_rows for day in (0, 0, 1, 1, 2, 0, 1, 2)]
+    assert counts == [2, 2, 3, 3, 4, 4, 4, 4]
+
+
+def test_a_repeated_append_says_so(polyfuse, tmp_path):
+    (tmp_path / "a.csv").write_text("label,a\ncat,0.5\ndog,0.7\n")
+    command = ["ingest", "features", tmp_path / "a.csv", "-o", tmp_path / "store", "--append"]
+    assert ["Nothing was appended" in polyfuse(*command).out for _ in range(2)] == [False, True]

@@ -2,7 +2,9 @@
 
 import json
 import re
+import select
 import shutil
+import socket
 import sqlite3
 import sys
 from contextlib import closing, suppress
@@ -12,6 +14,8 @@ import psutil
 import pytest
 from distributed import Client
 from running.processes import Process, assert_same_run, free_port, until
+
+from polyfuse.flows.tracking.database import adopt_released_database
 
 pytestmark = pytest.mark.servers
 
@@ -167,3 +171,29 @@ def test_a_prefect_server_that_is_down_is_named(small, tmp_path):
         "polyfuse", "evaluate", small.store, "-o", tmp_path, PREFECT_API_URL=url, PREFECT_HOME=tmp_path
     ) as job:
         job.fail(1, "Cannot reach", url)
+
+
+def test_tracking_leaves_the_users_own_prefect_alone(small, tmp_path):
+    """Their profile names a server, with a key, and their database has a flow of their own."""
+    with closing(sqlite3.connect(tmp_path / "prefect.db")) as database:
+        database.executescript("CREATE TABLE flow (name); INSERT INTO flow VALUES ('payroll')")
+    before = (tmp_path / "prefect.db").read_bytes()
+    with socket.create_server(("127.0.0.1", 0)) as theirs:
+        (tmp_path / "profiles.toml").write_text(
+            f'active = "work"\n[profiles.work]\nPREFECT_API_KEY = "dummy"\n'
+            f'PREFECT_API_URL = "http://127.0.0.1:{theirs.getsockname()[1]}/api"\n'
+            f'PREFECT_API_DATABASE_CONNECTION_URL = "sqlite+aiosqlite:///{tmp_path}/prefect.db"\n'
+        )
+        command = ["polyfuse", "ingest", "features", small.file, "-o", tmp_path / "store", "--track"]
+        with Process(*command, PREFECT_HOME=tmp_path) as job:
+            job.finish()
+        assert select.select([theirs], [], [], 0)[0] == []  # Nobody has connected.
+    assert (tmp_path / "prefect.db").read_bytes() == before
+    assert recorded(tmp_path, "SELECT state_type FROM flow_run") == [("COMPLETED",)]
+
+
+def test_the_runs_that_the_release_recorded_are_kept(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "prefect.db")) as database:
+        database.executescript("CREATE TABLE flow (name); INSERT INTO flow VALUES ('evaluate')")
+    adopt_released_database(tmp_path)
+    assert recorded(tmp_path, "SELECT name FROM flow") == [("evaluate",)]

@@ -8,12 +8,14 @@ import sys
 import threading
 
 import boto3
+import numpy as np
 import pytest
 from running.processes import Process, assert_same_run, free_port, tls_cluster, write_features
 
 from polyfuse.core.errors import InputError, RunError
 from polyfuse.flows.cluster.failures import explained
 from polyfuse.storage import claim
+from polyfuse.storage.decisions import write_decisions
 from polyfuse.storage.folder import Folder, _bucket
 from polyfuse.storage.run import read_summary, write_run
 from polyfuse.storage.store import Store
@@ -181,3 +183,35 @@ def test_a_servers_complaint_is_cut_to_its_code():
         raise OSError(answer)
     assert "dummy" not in str(caught.value)
     assert caught.value.__suppress_context__
+
+
+@pytest.mark.parametrize("ending", ["csv", "csv.gz", "parquet", "zarr"])
+def test_decisions_on_s3_replace_only_decisions(s3, polyfuse, released, ending):
+    def apply(key, *options, **expected):
+        command = ["apply", released / "runs/outputs-mean", released / "new/outputs", "-o", f"s3://lab/{key}"]
+        return polyfuse(*command, *options, **expected).err
+
+    theirs = f"{ending}/theirs.{ending}" + ("/zarr.json" if ending == "zarr" else "")
+    s3.put_object(Bucket="lab", Key=theirs, Body=b"id,label\n")
+    assert "replaces only" in apply(f"{ending}/theirs.{ending}", "--overwrite", status=2)
+    assert s3.get_object(Bucket="lab", Key=theirs)["Body"].read() == b"id,label\n"
+    apply(f"{ending}/ours.{ending}")
+    assert "pass --overwrite" in apply(f"{ending}/ours.{ending}", status=2)
+    apply(f"{ending}/ours.{ending}", "--overwrite")
+    assert Folder.at(f"s3://lab/{ending}").names() == [f"ours.{ending}", f"theirs.{ending}"]
+
+
+def test_an_input_on_s3_is_no_output(s3, polyfuse, released):
+    store = "s3://lab/guarded/new.zarr"
+    polyfuse("ingest", "outputs", released / "new/outputs", "-o", store)
+    for output, cause in {store: "is an input", f"{store}/a/out.csv": "inside"}.items():
+        command = ["apply", released / "runs/outputs-mean", store, "-o", output, "--overwrite"]
+        assert cause in polyfuse(*command, status=2).err
+    assert Store.open(store).n_rows == 60
+
+
+def test_large_decisions_go_up_in_parts(s3):
+    write_decisions("s3://lab/large.csv", [{"id": np.arange(10**6)}], overwrite=False)
+    uploaded = s3.get_object(Bucket="lab", Key="large.csv")
+    assert uploaded["ETag"].endswith('-2"')  # The number of parts.
+    assert uploaded["Body"].read().split() == [b"id", *(b"%d" % number for number in range(10**6))]
