@@ -5,12 +5,14 @@ import errno
 import os
 import re
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from polyfuse.core.errors import InputError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_FLUSHES_AT_ONCE = 16  # The disk serves those that wait together with one write.
 
 
 def templates_mask() -> int:
@@ -47,9 +49,11 @@ def settle(new: Path, old: Path, mask: int = 0) -> None:
     old_file = old / "zarr.json" if new.is_dir() else old
     file_model = old_file.stat() if old_file.is_file() else None
     folder_model = old.stat() if old.is_dir() else None
-    for path in [*(new.rglob("*") if new.is_dir() else ()), new]:
+    paths = [*(new.rglob("*") if new.is_dir() else ()), new]
+    for path in paths:
         set_access(path, (folder_model if path.is_dir() else file_model) or path.stat(), mask)
-        flush(path)
+    with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as pool:
+        list(pool.map(flush, paths))
 
 
 def flush(path: Path) -> None:
