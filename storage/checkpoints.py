@@ -33,7 +33,7 @@ class Checkpoints:
         arrays: State = {}
         description = json.dumps(to_plain(value, arrays))
         np.savez(file := io.BytesIO(), allow_pickle=False, description=description, **arrays)
-        self.folder.put(name, file.getvalue())
+        self.folder.put(name, file.getvalue(), flush=True)
 
     def load(self, name: str) -> Any:
         if (content := self.folder.get(name)) is None:
