@@ -4,12 +4,14 @@ import itertools
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray
 from running.processes import Process, until
+from running.stopping import is_stopped
 
 from polyfuse.storage import disk
 from polyfuse.storage.decisions import guard_decisions, write_decisions
@@ -61,10 +63,6 @@ def test_a_copy_that_outlived_a_power_cut_goes_with_the_next_and_one_in_use_stay
     assert list(tmp_path.iterdir()) == []
 
 
-class Killed(BaseException):
-    pass
-
-
 def test_without_an_exchange_the_next_command_finishes_the_swap(tmp_path, monkeypatch):
     def write(path, name):
         write_decisions(str(path), [{"id": np.array([name]), name: np.array([1])}], overwrite=True)
@@ -72,26 +70,11 @@ def test_without_an_exchange_the_next_command_finishes_the_swap(tmp_path, monkey
     monkeypatch.setattr(disk, "exchange", lambda *_: False)
     found = []
     for stop in itertools.count():
-        path, steps = tmp_path / f"{stop}.zarr", itertools.count()
+        path = tmp_path / f"{stop}.zarr"
         write(path, "old")
         (path / ".mine").touch()
-
-        def mortal(change, stop=stop, steps=steps):
-            def step(*arguments, **options):
-                if next(steps) >= stop:
-                    raise Killed
-                return change(*arguments, **options)
-
-            return step
-
-        with monkeypatch.context() as patch:
-            for name in ("put", "remove", "move"):
-                patch.setattr(Folder, name, mortal(getattr(Folder, name)))
-            try:
-                write(path, "new")
-                break
-            except Killed:
-                pass
+        if not is_stopped(partial(write, path, "new"), stop):
+            break
         guard_decisions(str(path), overwrite=True, inputs=[])
         shutil.rmtree(path / ".partial", ignore_errors=True)
         (path / ".mine").unlink()

@@ -2,10 +2,12 @@
 
 import itertools
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 from running.processes import files_in
+from running.stopping import is_stopped
 
 from polyfuse.core.errors import InputError
 from polyfuse.storage import run as runs
@@ -32,35 +34,14 @@ def number_in(folder):
     return number
 
 
-class Stopped(BaseException):
-    pass
-
-
 @pytest.mark.parametrize("killed", [False, True], ids=["interrupted", "killed"])
-def test_overwriting_leaves_the_old_run_or_the_new_one_wherever_it_stops(tmp_path, monkeypatch, killed):
+def test_overwriting_leaves_the_old_run_or_the_new_one_wherever_it_stops(tmp_path, killed):
     outcomes = []
     for stop in itertools.count():
         folder = Folder.at(tmp_path / str(stop))
         write(folder, 1)
-        steps = itertools.count()
-
-        def stopping(change, stop=stop, steps=steps):
-            def step(*arguments, **options):
-                # A killed process makes no further change, not even to tidy up.
-                if (number := next(steps)) == stop or (killed and number > stop):
-                    raise Stopped
-                return change(*arguments, **options)
-
-            return step
-
-        with monkeypatch.context() as patch:
-            for name in ("put", "remove", "move"):
-                patch.setattr(Folder, name, stopping(getattr(Folder, name)))
-            try:
-                write(folder, 2, overwrite=True)
-                break
-            except Stopped:
-                pass
+        if not is_stopped(partial(write, folder, 2, overwrite=True), stop, killed=killed):
+            break
         outcomes.append(number_in(folder))
         write(folder, 3, overwrite=True)
         assert number_in(folder) == 3
