@@ -31,12 +31,10 @@ test-lowest test-newest: $(READY)
 	$(BIN)/uv pip install --quiet --python build/$@ --constraint build/$@/versions.txt --editable '.[dev,images]'
 	build/$@/bin/pytest -m 'not servers' -W error $(TESTS)
 
-# mypy and import-linter need the three folders under their installed names.
-build/links:
-	mkdir -p $@/polyfuse
-	ln -s ../../../fusion_core $@/polyfuse/core
-	ln -s ../../../storage $@/polyfuse/storage
-	ln -s ../../../flows $@/polyfuse/flows
+# mypy and import-linter need the folders under their installed names.
+build/links: api
+	rm -rf $@ && mkdir -p $@/polyfuse
+	cd $@/polyfuse && ln -s ../../../api/*.py* ../../../storage ../../../flows . && ln -s ../../../fusion_core core
 
 lint: $(READY) build/links
 	$(BIN)/ruff check .

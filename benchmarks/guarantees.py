@@ -14,12 +14,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from polyfuse.core.classifiers.evaluation import evaluate_classifiers
-from polyfuse.core.classifiers.source import Source
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.workspace import Workspace
 from polyfuse.core.members.family import View
 from polyfuse.core.outputs import Outputs
-from polyfuse.core.splits import Resampling
+from polyfuse.core.request import Request
 from polyfuse.core.verdict.confidence import levels_of
 
 N_CLASSES = 3
@@ -38,10 +37,8 @@ def evaluate(values, truth, seed, *, rules=(), keep=None, promise=None):
             labels=values.astype(np.int8), member=names, polarity=np.ones(len(names)), other_label=names[:0]
         )
         data = Dataset.holding("outputs", arrays)
-    source = Source.of(data, members=20, subspace=None, seed=seed)
-    return evaluate_classifiers(
-        Workspace(), source, Resampling(20, seed=seed), rules=rules, keep=keep, promise=promise
-    )[:2]
+    request = Request(rules, keep, promise and f"accuracy={promise}", replicates=20, members=20, seed=seed)
+    return evaluate_classifiers(Workspace(), data, request)[:2]
 
 
 class Members:

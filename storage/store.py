@@ -133,13 +133,6 @@ class RowWriter:
         layout["shape"][0] += len(rows)
 
 
-def copy_array(store: Store, name: str, target: Arrays) -> None:
-    writer = RowWriter(target)
-    for block in store.blocks(name):
-        writer.append(name, block, store.dimensions(name))
-    writer.flush()
-
-
 class StoreWriter(RowWriter):
     """Writes a new version, which nobody sees until `publish`."""
 
@@ -183,8 +176,11 @@ class StoreWriter(RowWriter):
             "arrays": self._layout,
             **details,
         }
+        return self._commit(manifest)
+
+    def _commit(self, manifest: dict[str, Any]) -> Store:
         self.arrays.seal()
-        self._settle(templates=kind == "features")
+        self._settle(templates=manifest["kind"] == "features")
         self.published = True  # First, so that an interruption cannot delete what the manifest names.
         Arrays(self._root).seal(like=f"{self.version}/{MANIFEST}", **manifest)
         return Store(self.arrays, manifest)

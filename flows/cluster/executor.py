@@ -35,7 +35,7 @@ class Executor(Runner):
     ) -> None:
         self._client = client
         self._health = health  # None for the local cluster, which lives and dies with this process.
-        self.scheduler = scheduler  # "local", or the address.
+        self.scheduler = scheduler
         self.threads = threads
         self.task_bytes = task_bytes
         self.own_bytes = MEMORY_LIMIT // 2

@@ -4,28 +4,28 @@ from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import Field
 
+from polyfuse.core.applying import Application, with_failures
 from polyfuse.core.codes import Array
-from polyfuse.core.errors import RunError, counted
+from polyfuse.core.errors import RunError
+from polyfuse.core.interfaces.model import PROBABILITIES, Columns
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.flows.cluster.connecting import connect
 from polyfuse.flows.jobs.inputs import open_data
 from polyfuse.flows.jobs.options import Data, Location, Overwrite, Scheduler, Workers
-from polyfuse.flows.report.model import Report
 from polyfuse.flows.report.observer import observer
+from polyfuse.flows.report.pages.decisions_page import decisions_report
 from polyfuse.storage.arrays import MANIFEST
 from polyfuse.storage.decisions import guard_decisions, write_decisions
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.models import load_model, model_in
 from polyfuse.storage.reading import Reading
-from polyfuse.storage.run import read_summary
+from polyfuse.storage.run import plain, read_summary
 from polyfuse.storage.temporary import temporary_folder
 
 # Each has `decide(fuser, store, executor)`, which yields blocks of columns in the data's order.
 _DECIDERS = {"gallery": "identification"}
-Block = dict[str, Array]
 
 
 def apply(
@@ -36,6 +36,13 @@ def apply(
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
     workers: Workers = None,
+    probabilities: Annotated[
+        bool, Field(description="Add each class's calibrated probability, as p_<class>.")
+    ] = False,
+    accept_unlike: Annotated[
+        bool,
+        Field(description="Decide even if the data is unlike what was evaluated. No promise then holds."),
+    ] = False,
 ) -> dict[str, Any]:
     """Run a saved fuser or gallery on new data."""
     folder, fuser = Folder.at(run), model_in(run)
@@ -53,26 +60,35 @@ def apply(
         store = open_data(data, reading, copy, executor)
         for arrays in (fuser, store.arrays):
             executor.require(arrays.folder, MANIFEST)
-        if model:  # Each worker loads the model once, so that it is never sent with a task.
-            blocks = model.stream(store, executor, executor.submit(load_model, fuser))
-        else:
+        if not model:
             blocks = import_module(f"polyfuse.flows.{_DECIDERS[saved['kind']]}.apply").decide(
                 fuser, store, executor
             )
-        blocks = with_failures(_of_one_run(blocks, folder, summary), store.manifest.get("failures", []))
-        counts = _write(output, blocks, model.n_kept if model else saved.get("n_kept", 0), overwrite)
-    warnings = list(store.manifest.get("notes", []))
-    if counts["incomplete"]:
-        incomplete = counted(counts["incomplete"], "sample")
-        warnings.append(f"A kept member is missing from {incomplete}: see the column members_used.")
-    verdict = (
-        f"Decided on {counted(counts['samples'], 'sample')}, and rejected {counts['rejected']:,} of them."
-    )
-    observer().show(Report("Decisions", verdict, warnings=warnings), str(Folder.at(output)))
-    return {"output": str(Folder.at(output)), **counts}
+            _write(
+                output,
+                with_failures(_of_one_run(blocks, folder, summary), store.manifest.get("failures", [])),
+                overwrite,
+            )
+            return {}
+        # Each worker loads the model once, so that it is never sent with a task.
+        applied = Application(
+            model, store, executor, executor.submit(load_model, fuser), probabilities, accept_unlike
+        )
+        blocks = (_spread(block, model.labels) for block in applied.blocks())
+        _write(output, _of_one_run(blocks, folder, summary), overwrite)
+    observer().show(decisions_report(applied), str(Folder.at(output)))
+    found = {"unlike": applied.unlike, "figures": plain(applied.figures)}
+    return {"output": str(Folder.at(output)), **applied.counts, **found}
 
 
-def _of_one_run(blocks: Iterable[Block], run: Folder, summary: dict[str, Any]) -> Iterator[Block]:
+def _spread(block: Columns, labels: Array) -> Columns:
+    """Give each class's probability a column of its own."""
+    if (shares := block.pop(PROBABILITIES, None)) is None:
+        return block
+    return block | {f"p_{label}": column for label, column in zip(labels.tolist(), shares.T, strict=True)}
+
+
+def _of_one_run(blocks: Iterable[Columns], run: Folder, summary: dict[str, Any]) -> Iterator[Columns]:
     """Tasks read the fuser as they go, so a run that was replaced meanwhile may have given them two."""
     yield from blocks
     if read_summary(run) != summary:
@@ -80,33 +96,5 @@ def _of_one_run(blocks: Iterable[Block], run: Folder, summary: dict[str, Any]) -
 
 
 @stage("Deciding")
-def _write(output: str, blocks: Iterable[Block], n_kept: int, overwrite: bool) -> dict[str, int]:
-    counts = dict.fromkeys(("samples", "rejected", "incomplete"), 0)
-
-    def tallied(block: Block) -> Block:
-        counts["samples"] += len(block["id"])
-        counts["rejected"] += int(block["rejected"].sum())
-        counts["incomplete"] += int(
-            np.count_nonzero(np.ma.filled(block.get("members_used", n_kept) < n_kept, False))
-        )
-        return block
-
-    write_decisions(output, map(tallied, blocks), overwrite=overwrite)
-    return counts
-
-
-def with_failures(blocks: Iterable[Block], failures: list[dict[str, Any]]) -> Iterator[Block]:
-    """Add a rejected row, at the end, for each image that gave no features."""
-    last: Block = {}
-    for last in blocks:
-        yield last
-    if size := len(failures):
-        empty = {name: np.ma.array(np.zeros(size, column.dtype), mask=True) for name, column in last.items()}
-        ids, reasons = (np.array([failure[name] for failure in failures], "T") for name in ("id", "reason"))
-        confidence = np.zeros(size, last["confidence"].dtype)
-        yield empty | {
-            "id": ids,
-            "confidence": confidence,
-            "rejected": np.ones(size, bool),
-            "reason": reasons,
-        }
+def _write(output: str, blocks: Iterable[Columns], overwrite: bool) -> None:
+    write_decisions(output, blocks, overwrite=overwrite)

@@ -16,14 +16,15 @@ import numpy as np
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.features.extraction import FailureToAcquire, rescaled
+from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import slices
-from polyfuse.flows.cluster.executor import Executor
 from polyfuse.flows.report.model import percent
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import Store, StoreWriter
 
 if TYPE_CHECKING:
+    from polyfuse.flows.cluster.executor import Executor
     from polyfuse.storage.contact_sheet import ContactSheet
     from polyfuse.storage.formats.images import ImageFile
 
@@ -41,7 +42,7 @@ def ingest_images(
     folder: str,
     kind: str,
     writer: StoreWriter,
-    executor: Executor,
+    executor: "Executor",
     *,
     sheet: "ContactSheet | None" = None,
 ) -> Store:
@@ -89,14 +90,14 @@ def _pipeline(kind: str) -> Any:
     return import_module(f"polyfuse.core.features.{kind}")
 
 
-def _require_shared(files: list["ImageFile"], executor: Executor) -> None:
+def _require_shared(files: list["ImageFile"], executor: "Executor") -> None:
     """A worker that cannot see the folder would report every image as a failure."""
     paths = (Path(file.path) for file in files)
     if readable := next((path for path in paths if path.is_file() and os.access(path, os.R_OK)), None):
         executor.require(Folder.at(readable.parent), readable.name)
 
 
-def _batches(files: list["ImageFile"], executor: Executor) -> list[list[tuple["ImageFile", bool]]]:
+def _batches(files: list["ImageFile"], executor: "Executor") -> list[list[tuple["ImageFile", bool]]]:
     """Share out the files, each with whether it is in the even sample that a contact sheet shows."""
     from polyfuse.storage.contact_sheet import SHEET_TILES
 
@@ -147,7 +148,7 @@ def _write_names(writer: StoreWriter, files: list["ImageFile"], views: Sequence[
 
 
 def acquisition(
-    store: Store, accuracy: float | None, enrolled: Array | None = None
+    store: Dataset, accuracy: float | None, enrolled: Array | None = None
 ) -> tuple[dict[str, Any], list[str]]:
     """Return summary entries and warnings on failures to acquire, given the other samples' accuracy.
 

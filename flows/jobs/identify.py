@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from polyfuse.core.alignment import column_names
+from polyfuse.core.applying import with_failures
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, counted, listing
 from polyfuse.core.identification.candidates import Candidates
@@ -23,7 +24,6 @@ from polyfuse.flows.identification.saved import SavedGallery
 from polyfuse.flows.identification.sources import Source, mates_of, require_features, roster_of
 from polyfuse.flows.identification.stages import Entry, enrol, search_all, set_gate
 from polyfuse.flows.identification.sweeps import study_windows
-from polyfuse.flows.jobs.apply import with_failures
 from polyfuse.flows.jobs.extraction import acquisition
 from polyfuse.flows.jobs.options import CommaSeparated, Location, Output, Overwrite, Scheduler, Workers
 from polyfuse.flows.jobs.session import Session, start

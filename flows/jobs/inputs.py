@@ -1,11 +1,13 @@
 """Turns what a user names as data into a store."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.storage.folder import Folder
+from polyfuse.storage.in_memory import InMemory
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store, StoreWriter, is_store, write_store
 
@@ -25,24 +27,28 @@ def open_data(data: list[str], reading: Reading, scratch: Folder, executor: "Exe
 
 
 def read_files(
-    paths: list[str], reading: Reading, writer: StoreWriter, executor: "Executor | None", **for_images: Any
+    paths: Sequence[str | InMemory],
+    reading: Reading,
+    writer: StoreWriter,
+    executor: "Executor | None",
+    **for_images: Any,
 ) -> Store:
     """Ingest plain files by `reading.kind`. Only images need an executor."""
     for path in paths:
-        if "://" not in path and is_store(path):
+        if isinstance(path, str) and "://" not in path and is_store(path):
             raise InputError(f"{path} is a store. Give one store alone, or only plain files.")
     kind = reading.kind
     if kind is None or kind in TABLE_KINDS:
         return _read_tables(paths, reading, writer)
     from polyfuse.flows.jobs.extraction import ingest_images
 
-    if len(paths) > 1 or executor is None:
+    if len(paths) > 1 or executor is None or not isinstance(paths[0], str):
         raise InputError("Images come from one folder, which holds a folder for each identity.")
     return ingest_images(paths[0], kind, writer, executor, **for_images)
 
 
 @stage("Reading the files")
-def _read_tables(paths: list[str], reading: Reading, writer: StoreWriter) -> Store:
+def _read_tables(paths: Sequence[str | InMemory], reading: Reading, writer: StoreWriter) -> Store:
     from polyfuse.storage.formats.kinds import guess_kind
 
     kind = reading.kind or guess_kind(paths, reading)

@@ -21,11 +21,14 @@ from polyfuse.core.classifiers.task_plan import require_room_to_save
 from polyfuse.core.codes import Array
 from polyfuse.core.diversity.study import Diversity, measure_diversity
 from polyfuse.core.errors import InputError
+from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.workspace import Workspace
 from polyfuse.core.members.ensemble import Ensemble
 from polyfuse.core.reduction import State
+from polyfuse.core.request import Request
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.bins import Bins
+from polyfuse.core.rules.rule import valid_rank_edges
 from polyfuse.core.splits import Resampling
 from polyfuse.core.verdict.confidence import N_LEVELS, calibrate
 from polyfuse.core.verdict.recommendation import BASELINE
@@ -58,14 +61,19 @@ def shown_classes(classes: Array, by_class: Array) -> tuple[Array, list[str]]:
 
 
 def evaluate_classifiers(
-    workspace: Workspace,
-    source: Source,
-    resampling: Resampling,
-    *,
-    rules: Sequence[str],
-    keep: int | None,
-    promise: float | None,
+    workspace: Workspace, data: Dataset, request: Request
 ) -> tuple[dict[str, Any], ClassifierFuser, Plots]:
+    rules, keep, promise = request.rules, request.keep, (request.promised(data.kind) or (None, None))[1]
+    source = Source.of(
+        data,
+        members=request.members,
+        subspace=request.subspace,
+        seed=request.seed,
+        rank_edges=valid_rank_edges(request.rank_edges),
+    )
+    resampling = Resampling(
+        request.folds or request.replicates, bool(request.folds), request.stratify, request.seed
+    )
     data, names, census = source.data, source.member_names, Census.of(source.data)
     design = Design(resampling, units_to_set_aside(promise, census) if promise else 0)
     if resampling.folds and resampling.n_splits > (n_units := census.n_units - design.set_aside):

@@ -74,7 +74,7 @@ class ClassifierFuser(Model):
     def reader(self, data: Dataset) -> Reader:
         return reader_of(self, data)
 
-    def decide(self, block: Block) -> Columns:
+    def decide(self, block: Block, probabilities: bool = False) -> Columns:
         pieces = [
             (
                 *self.rule.decide(self.state, outputs),

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from polyfuse.core.interfaces.runner import Pending, Runner
 Columns = dict[str, Array]  # A row a sample. Masked entries are empty.
 
 BASE_COLUMNS = ("id", "label", "confidence", "rejected", "reason", "best_guess", "members_used")
+PROBABILITIES = "probabilities"  # The one column with two dimensions: [row, label].
 
 
 class Reader(Protocol):
@@ -24,6 +25,17 @@ class Reader(Protocol):
 
     def read(self, model: Any, rows: slice) -> Any:
         """Return these rows as `Model.decide` takes them."""
+
+
+class Appraisal(Protocol):
+    """Judges decisions on new data that has true labels."""
+
+    needs_probabilities: bool
+
+    def add(self, rows: slice, decisions: Columns) -> None: ...
+
+    def figures(self) -> dict[str, dict[str, Any]]:
+        """Return each figure's `value` and, where they are known, what was `expected` and its `interval`."""
 
 
 class Model(ABC):
@@ -46,26 +58,52 @@ class Model(ABC):
     def labels(self) -> Array:
         """What a decision may name."""
 
+    @property
+    def kept_names(self) -> list[str]:
+        return []
+
+    @property
+    def abstains(self) -> bool:
+        """Whether it rejects on purpose, as under a promise, and not only where it cannot tell."""
+        return True
+
     @abstractmethod
     def reader(self, data: Dataset) -> Reader:
         """Line new data up with this model, or refuse it."""
 
     @abstractmethod
-    def decide(self, block: Any) -> Columns:
-        """Return `BASE_COLUMNS` but for `id`, and the model's own columns."""
+    def decide(self, block: Any, probabilities: bool = False) -> Columns:
+        """Return `BASE_COLUMNS` but for `id`, the model's own columns and, if asked, `PROBABILITIES`."""
 
     def block_of(self, sample: Mapping[str, Any]) -> Any | None:
         """Return one sample as `decide` takes it, or None to leave it to the readers, which are slower."""
         return None
 
-    def stream(self, data: Dataset, runner: Runner, shared: Pending) -> Iterator[Columns]:
+    def names_for(self, n_columns: int) -> list[str] | None:
+        """Return the members that so many unnamed columns stand for: all of them, or the kept ones."""
+        return None
+
+    def unlike(self, data: Dataset, runner: Runner, shared: Pending) -> str | None:
+        """Say in a clause how the data differs, if no mix of the evaluated classes explains it."""
+        return None
+
+    def unpromised(self) -> Self:
+        """Return this model without its promise."""
+        return self
+
+    def appraisal(self, data: Dataset) -> Appraisal | None:
+        return None
+
+    def stream(
+        self, data: Dataset, runner: Runner, shared: Pending, probabilities: bool = False
+    ) -> Iterator[Columns]:
         """Yield the decisions in the data's order. `shared` stands for this model in the runner's tasks."""
         reader = self.reader(data)
-        return runner.map(partial(_decide_rows, data, reader), reader.blocks, shared)
+        return runner.map(partial(_decide_rows, data, reader, probabilities), reader.blocks, shared)
 
 
-def _decide_rows(data: Dataset, reader: Reader, rows: slice, model: Model) -> Columns:
-    return {"id": data.ids(rows), **model.decide(reader.read(model, rows))}
+def _decide_rows(data: Dataset, reader: Reader, probabilities: bool, rows: slice, model: Model) -> Columns:
+    return {"id": data.ids(rows), **model.decide(reader.read(model, rows), probabilities)}
 
 
 def blank(values: Array, where: Array) -> Array:

@@ -25,6 +25,8 @@ def _count_part(
 class Runner:
     """Runs each task at once, in this thread. A Dask task uses it to run a whole small graph by itself."""
 
+    scheduler = "inline"  # Or "local", or an address.
+    n_tasks = 0  # How many went to a cluster.
     threads = 1  # How many tasks run at once.
     task_bytes = 2**32  # How much memory one task may use,
     own_bytes = 2**33  # and the process that submits them.

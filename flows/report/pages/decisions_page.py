@@ -1,0 +1,34 @@
+"""What `apply` says when it is done."""
+
+from typing import Any
+
+from polyfuse.core.applying import Application
+from polyfuse.core.errors import counted
+from polyfuse.flows.report.model import Report, Section, Table
+
+
+def decisions_report(applied: Application) -> Report:
+    counts, warnings = applied.counts, list(applied.data.manifest.get("notes", []))
+    if counts["incomplete"]:
+        incomplete = counted(counts["incomplete"], "sample")
+        warnings.append(f"A kept member is missing from {incomplete}: see the column members_used.")
+    if applied.unlike:
+        warnings.append(
+            f"The data is unlike what was evaluated: {applied.unlike}. No estimate or promise holds for it."
+        )
+    rows = [_figure_row(name, figure) for name, figure in applied.figures.items()]
+    table = Table(["Figure", "Here", "Expected", "95% interval"], rows)
+    return Report(
+        "Decisions",
+        f"Decided on {counted(counts['samples'], 'sample')}, and rejected {counts['rejected']:,} of them.",
+        warnings=warnings,
+        sections=[Section("Against the true labels", [table], headline=True)] if rows else [],
+    )
+
+
+def _figure_row(name: str, figure: dict[str, Any]) -> list[str]:
+    def shown(value: float | None) -> str:
+        return "" if value is None else f"{value:.4g}"
+
+    interval = " to ".join(map(shown, figure.get("interval") or ()))
+    return [name.replace("_", " "), shown(figure["value"]), shown(figure.get("expected")), interval]
