@@ -23,6 +23,8 @@ def _classifier_fuser(saved: dict[str, Any], arrays: Arrays) -> Model:
     }
     fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved["setting"].items()}
     setting, views = Setting(**fields), [View(**view) for view in saved["views"]]
+    if (len(arrays.read("classes")), len(arrays.read("used"))) != (setting.n_classes, setting.n_members):
+        raise ValueError("its numbers of classes and members are not those of its arrays")
     member_states = [states[f"view{number}"] for number in range(len(views))]
     families = (
         family_of(view)(view, setting.n_classes, state.pop("positions"))

@@ -32,8 +32,12 @@ def load_model(arrays: Arrays) -> Model:
 def model_in(run: str | os.PathLike[str]) -> Arrays:
     """Return where a finished run keeps its model."""
     folder = Folder.at(run)
-    if (job := read_summary(folder).get("job")) and FUSER not in folder.names():
+    summary, arrays = read_summary(folder), Arrays(folder / FUSER)
+    if (job := summary.get("job")) and FUSER not in folder.names():
         raise InputError(
             f"{folder} is a run of '{job}' and holds no fuser. Apply a run of evaluate or identify."
         )
-    return Arrays(folder / FUSER)
+    # Format 1 has no checksum that would show an edit.
+    if summary.get("format_version") == 1 and arrays.attributes().get("rule") != summary.get("recommended"):
+        raise InputError(f"{folder} is damaged: its fuser and summary differ in the rule. Write it again.")
+    return arrays

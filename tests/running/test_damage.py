@@ -11,7 +11,7 @@ from running.processes import run
 from polyfuse.core.errors import InputError
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.folder import Folder
-from polyfuse.storage.models import load_model
+from polyfuse.storage.models import load_model, model_in
 from polyfuse.storage.store import Store
 
 
@@ -71,6 +71,23 @@ def test_edits_of_a_released_store_are_refused_where_they_show(polyfuse, release
     (path,) = shutil.copytree(released / "stores/features", tmp_path / "store").glob(file)
     path.write_text(path.read_text().replace(old, new, 1))
     assert "is damaged" in polyfuse("inspect", tmp_path / "store", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("outputs-mean", '"mean"', '"max"'),
+        ("outputs-mean", '"n_members": 5', '"n_members": 4'),
+        ("outputs-mean", '"setting"', '"other"'),
+        ("searches-z-sum", '"z-sum"', '"min-max-sum"'),
+        ("gallery-survivors", '"survivors"', '"rank-sum"'),
+    ],
+)
+def test_edits_of_a_released_fuser_are_refused_where_they_show(released, tmp_path, name, old, new):
+    path = shutil.copytree(released / "runs" / name, tmp_path / "run") / "fuser.zarr/zarr.json"
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(InputError, match="is damaged"):
+        load_model(model_in(tmp_path / "run"))
 
 
 @pytest.mark.parametrize("pipeline", ["BatchedCodecPipeline", "FusedCodecPipeline"])
