@@ -51,12 +51,8 @@ class DataSet(Table):
             self.notes = [f"Skipped in {path.name}, as no tables: {listing(skipped)}."]
         for part, keys in islice(self._parts(), HEAD_ROWS):
             if not self.names:
-                self.names, self.has_header, self.is_text = (
-                    [*part.names, *keys],
-                    part.has_header,
-                    part.is_text,
-                )
-                self.notes = [*self.notes, *part.notes]
+                self.names, self.notes = [*part.names, *keys], [*self.notes, *part.notes]
+                self.has_header, self.is_text = part.has_header, part.is_text
             places, values = self._places(part, keys), list(keys.values())
             self.head += [list(map([*row, *values].__getitem__, places)) for row in part.head]
             if len(self.head) >= HEAD_ROWS or len(part.names) > 1000:  # Of wide rows, fewer will do.
@@ -64,9 +60,8 @@ class DataSet(Table):
 
     def _parts(self) -> Iterator[tuple[Table, dict[str, str]]]:
         for file in self._files:
-            pairs = (
-                name.split("=", 1) for name in file.relative_to(self._folder).parent.parts if "=" in name
-            )
+            folders = file.relative_to(self._folder).parent.parts
+            pairs = (name.split("=", 1) for name in folders if "=" in name)
             keys = {unquote(key): unquote(value).replace(_NO_VALUE, "") for key, value in pairs}
             for part in read_source(file, self._reading):
                 if part.head:
@@ -95,8 +90,9 @@ class DataSet(Table):
             own_cells, own_numbers = (
                 [places[at] for at in some if places[at] < width] for some in (cells, numbers)
             )
+            wanted = own_cells or ([0] if part.is_text else [])  # A query needs some column.
             with refusing(part.path):
-                for columns, values in part._read(own_cells or [0], own_numbers, step, keep_empty):
+                for columns, values in part._read(wanted, own_numbers, step, keep_empty):
                     found = dict(zip(own_cells, columns, strict=False))
                     found |= {at: pa.repeat(value[0], len(values)) for at, value in constants.items()}
                     if own_numbers and values.dtype == np.uint8:  # Another part may have gaps.

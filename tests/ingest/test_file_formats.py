@@ -78,6 +78,13 @@ def test_a_data_set_folder_is_one_table(tmp_path, writer, name):
         assert (sorted(found) if "partitions" in writer else found) == list(FRAME.itertuples(index=False))
 
 
+def test_a_partitions_key_is_read_without_the_other_columns(tmp_path):
+    frame = pd.DataFrame({"image": [b"\xff", b"\xfe", b"\xfd"], "label": ["a", "a", None]})
+    frame.to_parquet(tmp_path / "data", partition_cols=["label"])
+    blocks = open_table(tmp_path / "data", Reading()).blocks([1])
+    assert sorted(cell for block in blocks for cell in block.text[0].to_pylist()) == ["", "a", "a"]
+
+
 def test_parts_must_have_the_same_columns_in_any_order(tmp_path):
     DATA_SETS["Dask"](folder := tmp_path / "gbt")
     clean = from_folder("features", folder).digest
