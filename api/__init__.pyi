@@ -1,6 +1,5 @@
 from .core import BinsFusion as BinsFusion
 from .core import FusedClassifier as FusedClassifier
-from .core import Gallery as Gallery
 from .core import InputError as InputError
 from .core import RuleFusion as RuleFusion
 from .loaded import Decisions as Decisions
@@ -8,3 +7,4 @@ from .loaded import Fuser as Fuser
 from .loaded import load as load
 from .result import Result as Result
 from .result import evaluate as evaluate
+from .saved_gallery import Gallery as Gallery

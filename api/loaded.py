@@ -38,7 +38,10 @@ class Fuser:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.classes_: Array = _as_users_have(model.labels)
+
+    @property
+    def classes_(self) -> Array:
+        return _as_users_have(self.model.labels)
 
     @property
     def kept(self) -> list[str]:
@@ -107,7 +110,12 @@ def load(run: str | os.PathLike[str]) -> Fuser:
     """Load the fuser or the gallery that a run saved."""
     from polyfuse.storage.models import load_model, model_in
 
-    return Fuser(load_model(model_in(run)))
+    model = load_model(model_in(run))
+    if model.kind != "gallery":
+        return Fuser(model)
+    from polyfuse.saved_gallery import Gallery
+
+    return Gallery.of(model)
 
 
 def _as_users_have(column: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from polyfuse.core.interfaces.model import Model
+from polyfuse.core.interfaces.saving import Deferred, from_plain
 from polyfuse.storage.arrays import Arrays
 
 
@@ -62,7 +63,36 @@ def _matcher_fuser(saved: dict[str, Any], arrays: Arrays) -> Model:
     )
 
 
+def _gallery(saved: dict[str, Any], arrays: Arrays) -> Model:
+    from polyfuse.core.identification.enrolled import EnrolledGallery
+    from polyfuse.core.identification.matcher import GalleryOptions
+    from polyfuse.core.identification.shelves import Shelf
+    from polyfuse.core.identification.strangers import Gate
+
+    matcher, labels = from_plain(saved["matcher"], arrays.read), arrays.read("label")
+    ends = [*(block["first_user"] for block in saved["blocks"][1:]), len(labels)]
+    shelves = [
+        Shelf(
+            end - block["first_user"],
+            block["n_templates"],
+            {name: Deferred(arrays, f"block_{index}_{name}") for name in block["arrays"]},
+            originals={},
+        )
+        for index, (block, end) in enumerate(zip(saved["blocks"], ends, strict=True))
+    ]
+    return EnrolledGallery(
+        matcher=matcher,
+        options=GalleryOptions(),
+        gate=Gate(saved["rule"], saved["threshold"], arrays.read("stranger_leads")),
+        shelves=shelves,
+        users=labels,
+        columns=[arrays.read(f"feature_{index}").tolist() for index in range(len(matcher.views))],
+        habits=saved["reading"],
+    )
+
+
 _KINDS: dict[str, Callable[[dict[str, Any], Arrays], Model]] = {
     "classifier": _classifier_fuser,
     "matchers": _matcher_fuser,
+    "gallery": _gallery,
 }

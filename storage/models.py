@@ -2,10 +2,10 @@
 
 import os
 
+from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.model import Model
-from polyfuse.core.interfaces.saving import from_plain, to_plain
-from polyfuse.core.reduction import State
+from polyfuse.core.interfaces.saving import Deferred, from_plain, to_plain
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.migrations import from_format_1
@@ -13,10 +13,13 @@ from polyfuse.storage.run import FUSER, read_summary
 
 
 def save_model(model: Model, target: Arrays) -> None:
-    arrays: State = {}
+    arrays: dict[str, Array | Deferred] = {}
     description = to_plain(model, arrays)
     for name, values in arrays.items():
-        target.put(name, values)
+        if not isinstance(values, Deferred):
+            target.put(name, values)
+        elif values.group != target:
+            target.put(name, values.read())
     target.seal(kind=model.kind, rule=model.rule_name, model=description)
 
 
@@ -24,7 +27,9 @@ def load_model(arrays: Arrays) -> Model:
     saved = arrays.attributes()
     with arrays.refusing_damage("its model"):
         model: Model = (
-            from_plain(saved["model"], arrays.read) if "model" in saved else from_format_1(saved, arrays)
+            from_plain(saved["model"], arrays.read, arrays)
+            if "model" in saved
+            else from_format_1(saved, arrays)
         )
     return model
 

@@ -1,12 +1,11 @@
 """`polyfuse apply`: a saved fuser or gallery on new data."""
 
 from collections.abc import Iterable, Iterator
-from importlib import import_module
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from polyfuse.core.applying import Application, with_failures
+from polyfuse.core.applying import Application
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import RunError
 from polyfuse.core.interfaces.model import PROBABILITIES, Columns
@@ -23,9 +22,6 @@ from polyfuse.storage.models import load_model, model_in
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.run import plain, read_summary
 from polyfuse.storage.temporary import temporary_folder
-
-# Each has `decide(fuser, store, executor)`, which yields blocks of columns in the data's order.
-_DECIDERS = {"gallery": "identification"}
 
 
 def apply(
@@ -48,9 +44,8 @@ def apply(
     folder, fuser = Folder.at(run), model_in(run)
     guard_decisions(output, overwrite=overwrite, inputs=[run, *data, reading.truth])
     summary = read_summary(folder)
-    saved = fuser.attributes()
-    model = None if saved["kind"] in _DECIDERS else load_model(fuser)
-    reading = reading.after(model.habits if model else saved["reading"])
+    model = load_model(fuser)
+    reading = reading.after(model.habits)
     with (
         temporary_folder(
             Folder.at(output), shared=bool(scheduler)
@@ -60,16 +55,6 @@ def apply(
         store = open_data(data, reading, copy, executor)
         for arrays in (fuser, store.arrays):
             executor.require(arrays.folder, MANIFEST)
-        if not model:
-            blocks = import_module(f"polyfuse.flows.{_DECIDERS[saved['kind']]}.apply").decide(
-                fuser, store, executor
-            )
-            _write(
-                output,
-                with_failures(_of_one_run(blocks, folder, summary), store.manifest.get("failures", [])),
-                overwrite,
-            )
-            return {}
         # Each worker loads the model once, so that it is never sent with a task.
         applied = Application(
             model, store, executor, executor.submit(load_model, fuser), probabilities, accept_unlike

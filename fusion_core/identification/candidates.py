@@ -37,6 +37,9 @@ class Candidates:
         users, scores = zip(*((part.users, part.scores) for part in parts), strict=True)
         return cls(np.concatenate(users), np.concatenate(scores), sum(part.work for part in parts))
 
+    def take(self, probes: slice | Array) -> "Candidates":
+        return Candidates(self.users[probes], self.scores[probes])
+
     def merge(self, later: "Candidates") -> "Candidates":
         """Join with the same probes' lists among later users."""
         scores, users = np.hstack([self.scores, later.scores]), np.hstack([self.users, later.users])

@@ -1,7 +1,6 @@
 """A gallery in memory: `identify` for arrays, with no files and no cluster."""
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,19 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.encoding import factorize
 from polyfuse.core.errors import InputError, listing
-from polyfuse.core.identification.candidates import NOBODY, Candidates
-from polyfuse.core.identification.enrolment import Roster, Templates
-from polyfuse.core.identification.matcher import Options
-from polyfuse.core.identification.rules import DEFAULT, RULES, any_windowed, family_of
-from polyfuse.core.identification.strangers import DEPTH, Gate, leads, outsiders, rehearse
+from polyfuse.core.identification.candidates import NOBODY
+from polyfuse.core.identification.enrolled import EnrolledGallery
+from polyfuse.core.identification.enrolment import Roster
+from polyfuse.core.identification.fitting import fit_gallery
+from polyfuse.core.identification.matcher import GalleryOptions
+from polyfuse.core.identification.search_rules import DEFAULT, SEARCH_RULES
+from polyfuse.core.identification.strangers import DEPTH
+from polyfuse.core.identification.template_source import TemplateSource
+from polyfuse.core.interfaces.workspace import Workspace
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import slices
 
-PROBE_BLOCK = 1024
+_CHECKED_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -47,80 +50,68 @@ class Gallery:
         loss: float = 0.01,
         fpir: float | None = None,
     ) -> None:
-        if rule not in RULES:
-            raise InputError(f"There is no rule {rule!r}. Choose from: {', '.join(RULES)}.")
+        if rule not in SEARCH_RULES:
+            raise InputError(f"There is no rule {rule!r}. Choose from: {', '.join(SEARCH_RULES)}.")
         if windows < 1 or fpir == 0 or not all(0 <= share <= 1 for share in (threshold, loss, fpir or 0)):
             raise InputError(
                 "windows must be 1 or more, threshold and loss from 0 to 1, and fpir too but not 0."
             )
         named, labels = _as_views(templates), np.asarray(labels)
+        labels = np.array(labels.tolist()) if labels.dtype.kind == "O" and _one_type(labels) else labels
         values = list(named.values())
         has_gaps = labels.dtype.kind in "fO" and (factorize(labels)[0] < 0).any()
         if labels.shape != (len(values[0]),) or not len(labels) or has_gaps:
             raise InputError(f"A gallery needs templates, and a label for each; it has {len(values[0]):,}.")
-        views = [View(name, view.shape[1]) for name, view in named.items()]
-        roster, width = Roster.of(labels), sum(view.width for view in views)
-        sampled, part = roster.sample(width)
-        sample = _gather(values, part)
-        self.rule, self.labels = rule, roster.labels
-        self._columns = {
-            name: list(view.columns) for name, view in _by_name(templates).items() if hasattr(view, "columns")
-        }
-        self.matcher = family_of(rule).fit(views, sample, Options(windows, threshold, loss))
-        if obstacle := self.matcher.obstacle(rule):
-            raise InputError(f"{rule} cannot search this gallery: {obstacle}.")
-        self._blocks = [self.matcher.enrol(_gather(values, block)) for block in roster.blocks(width)]
-        absent = outsiders(roster, sampled)
-        strangers, mates = rehearse(self.matcher, rule, sample, not len(absent))
-        if len(absent):
-            probes = [view[roster.rows[roster.starts[absent]]] for view in values]
-            strangers = leads(self._search(probes, DEPTH + 1).without(absent), rule)
-        self.gate = Gate.of(rule, strangers, mates, fpir)
+        columns = [
+            list(map(str, getattr(given, "columns", range(view.shape[1]))))
+            for given, view in zip(_by_name(templates).values(), values, strict=True)
+        ]
+        source = TemplateSource.holding([View(name, view.shape[1]) for name, view in named.items()], values)
+        options = GalleryOptions(windows, threshold, loss, fpir=fpir)
+        self.model = fit_gallery(Workspace(), source, Roster.of(labels), rule, options, columns)[0]
+
+    @property
+    def labels(self) -> Array:
+        """The users."""
+        return self.model.labels
 
     def search(self, probes: Any, candidates: int = 10) -> Matches:
         """Return each probe's best users, and whether the first of them can be named."""
-        named, views = _as_views(self._in_known_order(probes)), self.matcher.views
-        found, wanted = (
-            {name: view.shape[1] for name, view in named.items()},
-            {v.name: v.width for v in views},
-        )
-        if found != wanted:
-            raise InputError(f"The probes' views and widths are {found}, but the gallery's are {wanted}.")
-        values = [named[view.name] for view in views]
+        model = self.model
+        values = _lined_up(model, probes)
         if candidates < 1 or not len(values[0]):
             raise InputError("A search needs at least one probe and one candidate.")
-        count = min(candidates, len(self.labels))
-        lists = Candidates.stack(
-            [
-                self._search([view[rows] for view in values], max(count + 1, DEPTH + 1))
-                for rows in slices(len(values[0]), PROBE_BLOCK)
-            ]
-        )
+        count = min(candidates, len(model.labels))
+        lists = model.search(values, max(count, DEPTH) + 1)
         users = lists.users[:, :count]
-        labels = np.ma.masked_array(self.labels[users], users == NOBODY)
-        return Matches(labels, lists.scores[:, :count], self.gate.accepts(lists), self.gate.confidence(lists))
+        labels = np.ma.masked_array(model.labels[users], users == NOBODY)
+        return Matches(
+            labels, lists.scores[:, :count], model.gate.accepts(lists), model.gate.confidence(lists)
+        )
 
-    def _in_known_order(self, probes: Any) -> dict[str, Any]:
-        """Where both sides are DataFrames, columns are matched by name."""
-        named = dict(_by_name(probes))
-        for name, known in self._columns.items():
-            if (given := list(getattr(named.get(name), "columns", known))) != known:
-                if differing := sorted(map(str, set(given) ^ set(known))):
-                    raise InputError(
-                        f"Only the gallery or only the probes have the columns {listing(differing)}."
-                    )
-                named[name] = named[name][known]
-        return named
 
-    def _search(self, probes: list[Array], depth: int) -> Candidates:
-        matcher, rules, survey = self.matcher, [self.rule], None
-        if len(self._blocks) > 1 and any_windowed(rules):
-            survey = reduce(np.maximum, (matcher.survey(block, probes) for block in self._blocks))
-        lists, first = [], 0
-        for block in self._blocks:
-            lists.append(matcher.search(block, probes, rules, depth, survey)[self.rule].counted_from(first))
-            first += len(block["starts"]) - 1
-        return reduce(Candidates.merge, lists)
+def _lined_up(model: EnrolledGallery, templates: Any) -> list[Array]:
+    """Return the gallery's views, in its order. Where both sides name their columns, names are matched."""
+    given, views = dict(_by_name(templates)), model.matcher.views
+    if len(views) == 1 and not isinstance(templates, dict):
+        given = {views[0].name: templates}
+    for view, known in zip(views, model.columns, strict=True):
+        if hasattr(frame := given.get(view.name), "columns") and known != list(map(str, range(view.width))):
+            names = {str(name): name for name in frame.columns}  # type: ignore[union-attr]
+            if differing := sorted(set(names) ^ set(known)):
+                raise InputError(
+                    f"Only the gallery or only the probes have the columns {listing(differing)}."
+                )
+            given[view.name] = frame[[names[name] for name in known]]  # type: ignore[index]
+    named = _as_views(given)
+    found, wanted = {name: view.shape[1] for name, view in named.items()}, {v.name: v.width for v in views}
+    if found != wanted:
+        raise InputError(f"The probes' views and widths are {found}, but the gallery's are {wanted}.")
+    return [named[view.name] for view in views]
+
+
+def _one_type(labels: Array) -> bool:
+    return len(set(map(type, labels.ravel().tolist()))) == 1
 
 
 def _by_name(templates: Any) -> dict[str, Any]:
@@ -135,18 +126,10 @@ def _as_views(templates: Any) -> dict[str, Array]:
             raise InputError(
                 f"'{name}' must be numbers[sample, feature], not {view.dtype} of shape {view.shape}."
             )
-        if not all(np.isfinite(view[rows]).all() for rows in slices(len(view), PROBE_BLOCK)):  # In cache.
+        if not all(np.isfinite(view[rows]).all() for rows in slices(len(view), _CHECKED_ROWS)):  # In cache.
             raise InputError(
                 f"'{name}' has a missing or infinite value in row {np.isfinite(view).all(1).argmin()}."
             )
     if len({len(view) for view in named.values()}) != 1:
         raise InputError("There must be one view or more, all with the same number of rows.")
     return named
-
-
-def _gather(views: list[Array], roster: Roster) -> Templates:
-    rows = roster.rows
-    in_order = (np.diff(rows) == 1).all()  # Then nothing need be copied.
-    return Templates(
-        [view[rows[0] : rows[-1] + 1] if in_order else view[rows] for view in views], roster.starts
-    )

@@ -15,11 +15,12 @@ from polyfuse.core.reduction import State
 
 
 @dataclass(frozen=True)
-class Options:
+class GalleryOptions:
     windows: int = 12
     threshold: float = 0.5  # The paper's gamma.
     loss: float = 0.01  # The chance of dropping the true user that a calibrated survivor list aims at.
     chosen_windows: int | None = None  # By eq. 6. The paper's rules take it in place of `windows`.
+    fpir: float | None = None  # The share of strangers that may be named.
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Matcher(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, views: list[View], sample: Templates, options: Options) -> Self: ...
+    def fit(cls, views: list[View], sample: Templates, options: GalleryOptions) -> Self: ...
 
     def refit(self, sample: Templates) -> Self:
         """Keep every choice, and estimate again what depends on who is enrolled."""

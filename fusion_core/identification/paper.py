@@ -11,7 +11,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.compiled import fused_kernel, reordering_kernel
 from polyfuse.core.identification.candidates import Candidates
 from polyfuse.core.identification.enrolment import Rehearsal, Templates, spread, window_edges
-from polyfuse.core.identification.matcher import Matcher, Options, coded_windows, is_coded
+from polyfuse.core.identification.matcher import GalleryOptions, Matcher, coded_windows, is_coded
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import State, slices
 
@@ -23,7 +23,7 @@ _UNRELATED_CODES = 0.5
 
 
 @dataclass(frozen=True)
-class Comparison:
+class WindowDistances:
     """A few probes against every user of a block."""
 
     windows: Array  # [probe, window, user]: the distance.
@@ -57,7 +57,7 @@ class PaperMatcher(Matcher):
     importance: Array
 
     @classmethod
-    def fit(cls, views: list[View], sample: Templates, options: Options) -> Self:
+    def fit(cls, views: list[View], sample: Templates, options: GalleryOptions) -> Self:
         matcher = cls.unweighted(views, sample, options)
         rehearsal = Rehearsal.of(sample)
         if not len(rehearsal.mates):
@@ -65,7 +65,7 @@ class PaperMatcher(Matcher):
         return replace(matcher, importance=matcher._importance(rehearsal))
 
     @classmethod
-    def unweighted(cls, views: list[View], sample: Templates, options: Options) -> Self:
+    def unweighted(cls, views: list[View], sample: Templates, options: GalleryOptions) -> Self:
         centres = [values.mean(0, dtype=np.float64) for values in sample.views]
         units = [
             _UNRELATED_CODES if is_coded(view) else float(np.sqrt(2 * values.var(0, np.float64).sum())) or 1.0
@@ -97,7 +97,7 @@ class PaperMatcher(Matcher):
     def search(
         self, block: State, probes: list[Array], rules: Sequence[str], depth: int, survey: Array | None = None
     ) -> dict[str, Candidates]:
-        scorers: dict[str, Callable[[Comparison], Array]] = {
+        scorers: dict[str, Callable[[WindowDistances], Array]] = {
             "whole-template": lambda found: -found.whole,
             "whole-template-thresholded": lambda found: found.medians[-1] - found.whole,
             "rank-sum": lambda found: found.rank_sum(self.threshold),
@@ -112,7 +112,7 @@ class PaperMatcher(Matcher):
 
     def compare(
         self, block: State, probes: list[Array], survey: Array | None = None
-    ) -> Iterator[tuple[slice, Comparison]]:
+    ) -> Iterator[tuple[slice, WindowDistances]]:
         """Compare a few probes at a time. Each comparison is overwritten by the next."""
         starts, scaled, total = block["starts"], self._scaled(probes), len(self.importance)
         per_probe = total * (int(starts[-1]) if any(map(is_coded, self.views)) else len(starts))
@@ -131,7 +131,7 @@ class PaperMatcher(Matcher):
                     edges = window_edges(view.width, self.n_windows)
                     _distances(values, enrolled, edges, own.start, windows, squares)
             known = None if survey is None else survey[rows]
-            yield rows, Comparison(windows, np.sqrt(squares, out=squares), block["medians"], known)
+            yield rows, WindowDistances(windows, np.sqrt(squares, out=squares), block["medians"], known)
 
     def _scaled(self, views: list[Array]) -> list[Array]:
         return [

@@ -9,9 +9,9 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
 from polyfuse.core.identification.enrolment import Rehearsal, Templates, owners_of, spread, starts_of
-from polyfuse.core.identification.matcher import Matcher, Options, coded_windows, is_coded
+from polyfuse.core.identification.matcher import GalleryOptions, Matcher, coded_windows, is_coded
 from polyfuse.core.identification.scan import pack, shortlist
-from polyfuse.core.identification.scoring import Layout, Probes, mated_partials, survive, user_distances
+from polyfuse.core.identification.scoring import Probes, WindowLayout, mated_partials, survive, user_distances
 from polyfuse.core.identification.space import Space
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import State, slices
@@ -41,7 +41,7 @@ class RobustMatcher(Matcher):
     cut_offs: CutOffs | None = None
 
     @classmethod
-    def fit(cls, views: list[View], sample: Templates, options: Options) -> Self:
+    def fit(cls, views: list[View], sample: Templates, options: GalleryOptions) -> Self:
         spaces = [
             None if is_coded(view) else Space.choose(_one_view(sample, index), options.windows)
             for index, view in enumerate(views)
@@ -106,9 +106,9 @@ class RobustMatcher(Matcher):
     def _coded(self) -> list[int]:
         return [index for index, space in enumerate(self.spaces) if not space]
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> WindowLayout:
         spaces = [space for _, space in self._euclidean()]
-        return Layout(
+        return WindowLayout(
             starts_of(np.concatenate([[], *(np.diff(space.edges) for space in spaces)])),
             starts_of(np.array([len(space.edges) - 1 for space in spaces])),
             np.array([self.weights[index] for index, _ in self._euclidean()], np.float64),

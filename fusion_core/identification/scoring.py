@@ -23,7 +23,7 @@ class Probes(NamedTuple):
         return np.repeat(self.intact.astype(np.float32), np.diff(edges), 1)
 
 
-class Layout(NamedTuple):
+class WindowLayout(NamedTuple):
     edges: Array  # Of all windows.
     first_windows: Array  # Of each view, and then the number of windows.
     weights: Array  # [view]

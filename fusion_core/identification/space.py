@@ -18,7 +18,7 @@ _KNEE = 4.0  # Times the usual mated distance.
 
 
 @dataclass(frozen=True)
-class Settings:
+class Transform:
     """The defaults leave plain Euclidean distance."""
 
     root: bool = False  # Take square roots, which evens out the noise of energies and counts.
@@ -27,7 +27,7 @@ class Settings:
     pull: float = 1.0  # From 0 to 1: how far templates move to their user's mean.
 
 
-_PREFERRED = Settings(root=True, ridge=0.5, cosine=True, pull=0.4)
+_PREFERRED = Transform(root=True, ridge=0.5, cosine=True, pull=0.4)
 _ALTERNATIVES: list[tuple[str, Any]] = [
     ("root", False),
     ("pull", 1.0),
@@ -42,7 +42,7 @@ _ALTERNATIVES: list[tuple[str, Any]] = [
 class Space:
     """Templates of unrelated users end up at a squared distance of about 1."""
 
-    settings: Settings
+    settings: Transform
     edges: Array
     centre: Array
     within: Covariance | None
@@ -99,7 +99,7 @@ class Space:
         _scale_rows(np.ascontiguousarray(self._whitened(centred)), self.gain, self.settings.cosine, out)
 
 
-def _rooted(values: Array, settings: Settings) -> Array:
+def _rooted(values: Array, settings: Transform) -> Array:
     return np.copysign(np.sqrt(np.abs(values), dtype=np.float64), values) if settings.root else values
 
 
@@ -119,25 +119,25 @@ def _estimate(space: Space, sample: Templates, known: dict[bool, Covariance] | N
     return replace(space, gain=float(2 * variance or 1) ** -0.5)
 
 
-def _guess(sample: Templates) -> Settings:
+def _guess(sample: Templates) -> Transform:
     """With no mated templates to learn from, keep Euclidean distance, unless features are like an image's.
 
     Among many magnitudes that rise and fall together, the strongest axes are mostly lighting and contrast.
     """
     values = sample.views[0]
     if min(values.shape) < 16 or values.min() < 0:
-        return Settings()
+        return Transform()
     by_chance = (1 + (values.shape[1] / len(values)) ** 0.5) ** 2  # Marchenko and Pastur's largest variance.
     together = Covariance.of(values - values.mean(0, dtype=np.float64)).variances.max() > 2 * by_chance
-    return Settings(root=True, ridge=values.shape[1] / 8, cosine=True) if together else Settings()
+    return Transform(root=True, ridge=values.shape[1] / 8, cosine=True) if together else Transform()
 
 
-def _choose(rehearsal: Rehearsal, edges: Array) -> tuple[Settings, float]:
+def _choose(rehearsal: Rehearsal, edges: Array) -> tuple[Transform, float]:
     """Start from the preferred settings, and change one at a time where held-out templates clearly gain."""
     gallery, known = rehearsal.gallery, dict[bool, Covariance]()
     values = gallery.views[0]
 
-    def rehearse(settings: Settings) -> tuple[float, float]:
+    def rehearse(settings: Transform) -> tuple[float, float]:
         space = _estimate(Space(settings, edges, np.empty(0), None), gallery, known)
         templates = np.empty(values.shape, np.float32)
         space.enrol(gallery, templates)

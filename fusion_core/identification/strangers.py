@@ -10,7 +10,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
 from polyfuse.core.identification.enrolment import Rehearsal, Roster, Templates, spread
 from polyfuse.core.identification.matcher import Matcher
-from polyfuse.core.identification.rules import RULES
+from polyfuse.core.identification.search_rules import SEARCH_RULES
 
 DEPTH = 10  # A lead compares the first candidate with the rest of this many.
 _DEFAULT_FPIR, _STRICT_FPIR = 0.1, 0.01
@@ -28,7 +28,7 @@ def leads(candidates: Candidates, rule: str) -> Array:
     >>> leads(Candidates.best(np.float32([[-1, -3, -5]]), 3), "whole-template").tolist()
     [0.75]
     """
-    listed, unlisted = candidates.users[:, :DEPTH] != NOBODY, RULES[rule].unlisted
+    listed, unlisted = candidates.users[:, :DEPTH] != NOBODY, SEARCH_RULES[rule].unlisted
     scores = np.where(listed, candidates.scores[:, :DEPTH].astype(np.float64), unlisted or 0)
     counted = listed[:, 1:] | (unlisted is not None)
     rest = scores[:, 1:].sum(1) / np.maximum(counted.sum(1), 1)

@@ -1,14 +1,14 @@
 """Dataclasses, lists and dicts as JSON beside named arrays: how models are stored with no pickle."""
 
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.reduction import State
+from polyfuse.core.interfaces.dataset import ArrayGroup
 
 # Users' files hold these tags and their types' field names. A type may move or be renamed; its tag stays.
 # A new field needs a default, which is what older files get.
@@ -25,11 +25,15 @@ TAGS = {
     "OperatingPoint": "matchers.det.OperatingPoint",
     "Figures": "matchers.performance.Figures",
     # Galleries
+    "EnrolledGallery": "identification.enrolled.EnrolledGallery",
+    "Shelf": "identification.shelves.Shelf",
+    "Gate": "identification.strangers.Gate",
+    "GalleryOptions": "identification.matcher.GalleryOptions",
     "PaperMatcher": "identification.paper.PaperMatcher",
     "RobustMatcher": "identification.robust.RobustMatcher",
     "CutOffs": "identification.robust.CutOffs",
     "Space": "identification.space.Space",
-    "Settings": "identification.space.Settings",
+    "Settings": "identification.space.Transform",
     "Covariance": "identification.covariance.Covariance",
     "DamageModel": "identification.damage.DamageModel",
     "Candidates": "identification.candidates.Candidates",
@@ -37,12 +41,26 @@ TAGS = {
 _TAG_OF = {f"polyfuse.core.{home}": tag for tag, home in TAGS.items()}
 
 
-def to_plain(value: Any, arrays: State, name: str = "model") -> Any:
+@dataclass(frozen=True)
+class Deferred:
+    """An array that stays in its group until it is needed, also in a model that was loaded."""
+
+    group: ArrayGroup
+    name: str  # Unique in its model.
+
+    def read(self, where: Any = ...) -> Array:
+        return self.group.read(self.name, where)
+
+
+def to_plain(value: Any, arrays: dict[str, Any], name: str = "model") -> Any:
     """Describe a value in JSON's types. Its arrays are added to `arrays`, each named by its place.
 
     >>> to_plain({1: (2, np.ones(3))}, {})
     {'pairs': [[1, {'tuple': [2, {'array': 'model.1.1'}]}]]}
     """
+    if isinstance(value, Deferred):
+        arrays[value.name] = value
+        return {"deferred": value.name}
     if is_dataclass(value):
         parts = {f.name: to_plain(getattr(value, f.name), arrays, f"{name}.{f.name}") for f in fields(value)}
         return {"type": _TAG_OF[f"{value.__module__}.{type(value).__name__}"], **parts}
@@ -59,21 +77,23 @@ def to_plain(value: Any, arrays: State, name: str = "model") -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def from_plain(value: Any, read: Callable[[str], Array]) -> Any:
-    """Undo `to_plain`. Only the types in `TAGS` are ever built."""
+def from_plain(value: Any, read: Callable[[str], Array], group: ArrayGroup | None = None) -> Any:
+    """Undo `to_plain`. Only the types in `TAGS` are ever built. Deferred arrays are in `group`."""
     match value:
         case {"type": tag, **parts}:
             module, _, name = TAGS[tag].rpartition(".")
             kind = getattr(import_module(f"polyfuse.core.{module}"), name)
-            return kind(**{str(field): from_plain(item, read) for field, item in parts.items()})
+            return kind(**{str(field): from_plain(item, read, group) for field, item in parts.items()})
         case {"array": name}:
             return read(name)
+        case {"deferred": name} if group:
+            return Deferred(group, name)
         case {"pairs": pairs}:
-            return {key: from_plain(item, read) for key, item in pairs}
+            return {key: from_plain(item, read, group) for key, item in pairs}
         case {"tuple": items}:
-            return tuple(from_plain(items, read))
+            return tuple(from_plain(items, read, group))
         case {"float": text}:
             return float(text)
         case list():
-            return [from_plain(item, read) for item in value]
+            return [from_plain(item, read, group) for item in value]
     return value

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from polyfuse.core import Gallery, InputError
-from polyfuse.core.identification.rules import RULES
+from polyfuse.core.identification.search_rules import SEARCH_RULES
 
 NOISES = {
     "like the column": lambda rng, known: rng.normal(known.mean(0), known.std(0)),
@@ -116,7 +116,7 @@ def test_calibrated_survivors_keep_their_bound(people):
         gallery = Gallery(*flat(templates[:, :3]), rule="calibrated-survivors", loss=0.05)
         values, mates = flat(templates[:, 3:])
         lost.append(1 - (gallery.search(values).labels == mates[:, None]).filled(False).any(1).mean())
-        bounds.append(gallery.matcher.cut_offs.bound)
+        bounds.append(gallery.model.matcher.cut_offs.bound)
     assert 0 < np.mean(lost) <= np.mean(bounds) <= 0.05
 
 
@@ -139,7 +139,7 @@ def test_with_nothing_to_learn_from_the_default_ranks_as_euclidean_distance_does
     assert same.all(1).mean() >= 0.99
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", SEARCH_RULES)
 class TestEveryRule:
     @pytest.mark.parametrize("counts", [[2] * 15, [1, 5, 2, 1, 3, 9], [3, 3]])
     def test_few_and_unequal_templates(self, rule, counts, people):

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from polyfuse.core import Gallery
-from polyfuse.core.identification import enrolment
-from polyfuse.core.identification.rules import RULES
-from polyfuse.flows.identification import search
+from polyfuse.core.identification import enrolment, searching
+from polyfuse.core.identification.search_rules import SEARCH_RULES
 from polyfuse.flows.jobs import identify as job
 
 
@@ -24,7 +23,7 @@ def test_palms_across_sessions(polyfuse, real_data, tmp_path):
     assert (summary["protocol"], summary["recommended"], list(accuracy)) == (
         "probes",
         "robust-windows",
-        [*RULES],
+        [*SEARCH_RULES],
     )
     assert summary["estimate"] == accuracy["robust-windows"] >= 0.91
     assert [accuracy[name] for name in ("whole-template", "rank-sum", "survivors")] == [0.72, 0.452, 0.451]
@@ -75,7 +74,7 @@ def test_any_plan_gives_the_result_of_the_gallery_in_memory(
     whole = polyfuse(
         "identify", gallery, probes, "-o", tmp_path / "a", "--rules", rule, "--candidates", 3, "--workers", 1
     )
-    monkeypatch.setattr(search, "_PROBE_VALUES", 48 * 64)
+    monkeypatch.setattr(searching, "_PROBE_VALUES", 48 * 64)
     cut = polyfuse(
         "identify", gallery, probes, "-o", tmp_path / "b", "--rules", rule, "--candidates", 3, "--workers", 3
     )
@@ -204,10 +203,10 @@ def test_an_interrupted_run_resumes_without_searching_again(polyfuse, people, ta
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(job, "build_report", interrupt)
+        patch.setattr(job, "identify_report", interrupt)
         polyfuse(*command, tmp_path / "b", status=130)
     with monkeypatch.context() as patch:
-        patch.delattr(search.Search, "submit")
+        patch.delattr(searching.GallerySearch, "submit")
         assert polyfuse(*command, tmp_path / "b").summary["rules"] == expected["rules"]
     polyfuse("apply", tmp_path / "b", command[2], "-o", tmp_path / "out.csv")
     assert rows(tmp_path / "out.csv") == rows(tmp_path / "a/decisions.csv")

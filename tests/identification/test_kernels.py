@@ -49,7 +49,7 @@ def test_the_baselines_match_their_twins(rule, seed, counts, width):
     scores, gallery = scores_by_user(enrolled, probes, rule=rule)
     plain = getattr(twin, rule.replace("-", "_"))
     assert_allclose(
-        scores * gallery.matcher.units[0], [plain(enrolled, probe) for probe in probes], atol=1e-4
+        scores * gallery.model.matcher.units[0], [plain(enrolled, probe) for probe in probes], atol=1e-4
     )
 
 

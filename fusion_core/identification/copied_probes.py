@@ -6,16 +6,21 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.identification.enrolment import Roster, owners_of, spread
+from polyfuse.core.identification.template_source import TemplateSource
 from polyfuse.core.interfaces.progress import stage
-from polyfuse.flows.identification.sources import Source
-from polyfuse.flows.jobs.session import Session
+from polyfuse.core.interfaces.runner import Runner
 
 _MOST_CHECKED, _MOST_VALUES = 4096, 2**22
 
 
 @stage("Checking the probes")
 def find_copies(
-    session: Session, gallery: Source, roster: Roster, probes: Source, mates: Array, ranks: Array
+    runner: Runner,
+    gallery: TemplateSource,
+    roster: Roster,
+    probes: TemplateSource,
+    mates: Array,
+    ranks: Array,
 ) -> dict[str, Any]:
     """Check a sample of the probes of the gallery's first block, so the cost does not grow with either."""
     block = roster.blocks(gallery.width)[0]
@@ -24,7 +29,7 @@ def find_copies(
     copied = np.zeros(0, bool)
     if len(rows):
         enrolled = np.sort(block.rows[np.isin(owners_of(block.starts), mates[rows])])
-        copied = session.executor.run(_copied, gallery, enrolled, probes, rows)
+        copied = runner.run(_copied, gallery, enrolled, probes, rows)
     others = ranks[rows[~copied]]
     return {
         "checked": len(rows),
@@ -33,7 +38,7 @@ def find_copies(
     }
 
 
-def _copied(gallery: Source, enrolled: Array, probes: Source, rows: Array) -> Array:
+def _copied(gallery: TemplateSource, enrolled: Array, probes: TemplateSource, rows: Array) -> Array:
     known = set(_keys(gallery.read(enrolled)))
     return np.array([key in known for key in _keys(probes.read(rows))])
 

@@ -12,32 +12,36 @@ DEFAULT = "robust-windows"
 
 
 @dataclass(frozen=True)
-class Rule:
+class SearchRule:
     family: str  # The module whose MATCHER computes it.
     summary: str
     windowed: bool = False  # Whether it needs eq. 4's weights, and so a survey of all users first.
     unlisted: float | None = None  # The score of an unrelated user, for a lead when few users are listed.
 
 
-RULES = {
-    DEFAULT: Rule("robust", "Nearest template after whitening, with damaged windows left out."),
-    "calibrated-survivors": Rule(
+SEARCH_RULES = {
+    DEFAULT: SearchRule("robust", "Nearest template after whitening, with damaged windows left out."),
+    "calibrated-survivors": SearchRule(
         "robust", "The same, among users who pass calibrated cut-offs.", unlisted=-1
     ),
-    "whole-template": Rule("paper", "Distance to the user's mean template."),
-    "whole-template-thresholded": Rule("paper", "That distance minus the user's median.", unlisted=-1),
-    "rank-sum": Rule("paper", "Algorithm A: the sum of window weights that reach the threshold.", True, 0),
-    "survivors": Rule("paper", "Algorithm B: a running sum that drops users window by window.", True, 0),
-    "weighted-rank-sum": Rule(
+    "whole-template": SearchRule("paper", "Distance to the user's mean template."),
+    "whole-template-thresholded": SearchRule("paper", "That distance minus the user's median.", unlisted=-1),
+    "rank-sum": SearchRule(
+        "paper", "Algorithm A: the sum of window weights that reach the threshold.", True, 0
+    ),
+    "survivors": SearchRule(
+        "paper", "Algorithm B: a running sum that drops users window by window.", True, 0
+    ),
+    "weighted-rank-sum": SearchRule(
         "paper", "Algorithm A, with windows weighted by how well they separate.", True, 0
     ),
 }
 
 
 def any_windowed(rules: Iterable[str]) -> bool:
-    return any(RULES[rule].windowed for rule in rules)
+    return any(SEARCH_RULES[rule].windowed for rule in rules)
 
 
 def family_of(rule: str) -> "type[Matcher]":
-    family: type[Matcher] = import_module(f"{__package__}.{RULES[rule].family}").MATCHER
+    family: type[Matcher] = import_module(f"{__package__}.{SEARCH_RULES[rule].family}").MATCHER
     return family

@@ -1,4 +1,4 @@
-"""Reads templates from stores, in the gallery's order of views and columns."""
+"""Reads templates from data sets, in the gallery's order of views and columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,27 +10,32 @@ from polyfuse.core.alignment import ViewMatch, match_views
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.identification.enrolment import Roster, Templates
+from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.members.family import View
 from polyfuse.core.names import match_names, names_of
-from polyfuse.storage.store import Store
 
 STRANGER = -1  # As a probe's mate: it has a label, which nobody in the gallery has.
 
 
 @dataclass(frozen=True)
-class Source:
-    store: Store
+class TemplateSource:
+    data: Dataset
     views: list[View]
     matches: list[ViewMatch]
 
     @classmethod
-    def of(cls, store: Store, views: list[View], columns: list[list[str]]) -> Self:
-        """Match a store to the gallery's views and their column names."""
-        require_features(store)
-        matches = match_views(views, columns, store)
+    def of(cls, data: Dataset, views: list[View], columns: list[list[str]]) -> Self:
+        """Match data to the gallery's views and their column names."""
+        require_features(data)
+        matches = match_views(views, columns, data)
         if absent := [view.name for view, match in zip(views, matches, strict=True) if match is None]:
             raise InputError(f"The probes lack the gallery's views {listing(absent)}.")
-        return cls(store, views, [match for match in matches if match])
+        return cls(data, views, [match for match in matches if match])
+
+    @classmethod
+    def holding(cls, views: list[View], values: list[Array]) -> Self:
+        arrays = {f"features_{at}": own for at, own in enumerate(values)}
+        return cls(Dataset.holding("features", arrays), views, [ViewMatch(name, None) for name in arrays])
 
     @property
     def width(self) -> int:
@@ -44,32 +49,32 @@ class Source:
     def read(self, rows: slice | Array) -> list[Array]:
         if not isinstance(rows, slice) and (np.diff(rows) == 1).all():
             rows = slice(int(rows[0]), int(rows[-1]) + 1)
-        return [match.read(self.store, rows) for match in self.matches]
+        return [match.read(self.data, rows) for match in self.matches]
 
     def templates(self, roster: Roster) -> Templates:
         return Templates(self.read(roster.rows), roster.starts)
 
 
-def require_features(store: Store) -> None:
-    if store.kind != "features":
+def require_features(data: Dataset) -> None:
+    if data.kind != "features":
         raise InputError(
-            f"identify takes features or images, and this data holds {store.kind}. Use evaluate for those."
+            f"identify takes features or images, and this data holds {data.kind}. Use evaluate for those."
         )
 
 
-def roster_of(store: Store) -> Roster:
-    """Group a gallery's rows by user. The roster's labels are codes into the store's classes."""
-    if "truth" not in store:
-        raise InputError("The gallery must say whose each template is. Name that column with --label.")
-    truth = store.read("truth")
+def roster_of(data: Dataset) -> Roster:
+    """Group a gallery's rows by user. The roster's labels are codes into the data's classes."""
+    if "truth" not in data:
+        raise InputError("The gallery must say whose each template is. Name that column with `label`.")
+    truth = data.read("truth")
     if len(unlabelled := np.flatnonzero(truth == MISSING)):
         raise InputError(
-            f"Every gallery template needs a label; {listing(store.ids()[unlabelled])} have none."
+            f"Every gallery template needs a label; {listing(data.ids()[unlabelled])} have none."
         )
     return Roster.of(truth)
 
 
-def mates_of(probes: Store, labels: Array) -> Array:
+def mates_of(probes: Dataset, labels: Array) -> Array:
     """Return each probe's user: STRANGER if it is not enrolled, and MISSING if it has no label."""
     if "truth" not in probes:
         return np.full(probes.n_rows, MISSING)

@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from polyfuse.core.errors import counted
-from polyfuse.core.identification.rules import RULES
+from polyfuse.core.errors import counted, listing
+from polyfuse.core.identification.enrolled import EnrolledGallery
+from polyfuse.core.identification.identifying import Identification
+from polyfuse.core.identification.search_rules import SEARCH_RULES
 from polyfuse.core.matchers.det import Det
 from polyfuse.flows.report.model import Axis, Block, Curves, Findings, Report, Section, Table, percent, span
 
 _RANK_1 = Axis("Rank-1", percent=True)
 
 
-def build_report(findings: Findings, curves: dict[str, Det], warnings: list[str]) -> Report:
+def identify_report(found: Identification) -> Report:
+    findings, curves = found.findings, found.curves
     gallery, probes = findings["gallery"], findings["probes"]
     sections = []
     if probes["enrolled"]:
@@ -25,7 +28,14 @@ def build_report(findings: Findings, curves: dict[str, Det], warnings: list[str]
         f"{counted(probes['count'], 'probe')} against {counted(gallery['users'], 'user')} "
         f"({counted(gallery['templates'], 'template')})"
     )
-    return Report(title, _verdict(findings), _details(findings), warnings, sections)
+    return Report(title, _verdict(findings), _details(findings), _warnings(found), sections)
+
+
+def gallery_report(gallery: EnrolledGallery) -> Report:
+    """For a gallery that has met no probes."""
+    size = gallery.description()["gallery"]
+    holds = f"{counted(size['users'], 'user')} ({counted(size['templates'], 'template')})"
+    return Report("Gallery", f"The gallery holds {holds}, and is searched by {gallery.rule_name}.")
 
 
 def _verdict(findings: Findings) -> str:
@@ -70,6 +80,35 @@ def _details(findings: Findings) -> list[str]:
     return [*details, "candidates.csv holds the ranked lists, and decisions.csv the answers."]
 
 
+def _warnings(found: Identification) -> list[str]:
+    findings = found.findings
+    warnings, counts, copies = [], findings["probes"], findings["copies"]
+    if 0 < copies["found"] < copies["checked"]:
+        warnings.append(
+            f"Copies of enrolled templates make these figures too high: {copies['found']:,} of the "
+            f"{copies['checked']:,} probes checked. On the others, rank-1 is "
+            f"{percent(copies['accuracy_without'])}."
+        )
+    elif copies["found"]:
+        warnings.append(
+            "The probes are the gallery's own templates, so these figures say nothing about new ones."
+        )
+    if counts["strangers"] and not counts["enrolled"]:
+        warnings.append(f"No probe's label is in the gallery. The probes have {listing(found.probe_labels)}.")
+    elif counts["strangers"]:
+        warnings.append(
+            f"Rank-1 leaves out {counted(counts['strangers'], 'probe')} whose label is not enrolled."
+        )
+    if failed := findings["gallery"]["failures"]:
+        warnings.append(
+            f"{counted(len(failed), 'gallery sample')} failed to enrol "
+            f"({listing(one['id'] for one in failed)})."
+        )
+    if not findings["open_set"]["stand_ins"]:
+        warnings.append("The gallery has too few distinct users to say how often a stranger is named.")
+    return warnings + [f"{name} did not run: {reason}." for name, reason in found.not_run.items()]
+
+
 def _rules(findings: Findings) -> Section:
     rules = findings["rules"]
     last = len(rules[findings["recommended"]]["cmc"])
@@ -88,7 +127,7 @@ def _rules(findings: Findings) -> Section:
     note = (
         "The first rule is the saved one; nothing was chosen on the probes. A tie for first place is a miss."
     )
-    methods = " ".join(f"{name}: {RULES[name].summary}" for name in rules)
+    methods = " ".join(f"{name}: {SEARCH_RULES[name].summary}" for name in rules)
     return Section("Rules", [Table(columns, rows, highlight=0), note, methods], headline=True)
 
 

@@ -9,16 +9,16 @@ import numpy as np
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
 from polyfuse.core.identification.strangers import Gate, leads
+from polyfuse.core.identification.template_source import STRANGER
 from polyfuse.core.matchers.det import Det
 from polyfuse.core.matchers.search_errors import cmc, open_set_det
-from polyfuse.core.verdict.comparison import rate_interval
-from polyfuse.flows.identification.sources import STRANGER
+from polyfuse.core.verdict.comparison import gain_interval, rate_interval
 
 FPIRS = (0.1, 0.01, 0.001)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProbeOutcome:
     """By probe."""
 
     ranks: Array
@@ -54,7 +54,11 @@ def probe_counts(mates: Array) -> dict[str, int]:
 
 
 def rule_findings(
-    rules: list[str], outcomes: dict[str | None, dict[str, Outcome]], mates: Array, n_users: int, depth: int
+    rules: list[str],
+    outcomes: dict[str | None, dict[str, ProbeOutcome]],
+    mates: Array,
+    n_users: int,
+    depth: int,
 ) -> dict[str, Any]:
     """The first rule is the recommended one. The probes had no say, so its figure needs no correction."""
     views = {
@@ -63,16 +67,26 @@ def rule_findings(
     }
     together = views.pop(None)
     findings = {
-        "recommended": rules[0],
         "protocol": "probes",
         "estimate": together[rules[0]]["accuracy"],
         "interval": together[rules[0]]["interval"],
         "rules": together,
+        "tied": _tied({rule: outcomes[None][rule] for rule in together}, mates),
     }
     return findings | ({"views": views} if views else {})
 
 
-def _rule_figures(outcome: Outcome, mates: Array, n_users: int, depth: int) -> dict[str, Any]:
+def _tied(outcomes: dict[str, ProbeOutcome], mates: Array) -> list[str]:
+    """Return the rules whose rank-1 cannot be told from the best one's, which is among them."""
+    if not (mated := mates >= 0).any():
+        return []
+    users = np.unique(mates[mated], return_inverse=True)[1]
+    hits = {rule: np.bincount(users, own.ranks[mated] == 1) for rule, own in outcomes.items()}
+    best = max(hits.values(), key=np.sum)
+    return [rule for rule, own in hits.items() if gain_interval(best, own, np.bincount(users))[1][0] <= 0]
+
+
+def _rule_figures(outcome: ProbeOutcome, mates: Array, n_users: int, depth: int) -> dict[str, Any]:
     """Rank-1 and the rest are over the probes whose user is enrolled."""
     mated = mates >= 0
     figures: dict[str, Any] = {"accuracy": None, "interval": None, "coverage": outcome.listed.mean()}
@@ -93,7 +107,7 @@ def _rule_figures(outcome: Outcome, mates: Array, n_users: int, depth: int) -> d
     return figures
 
 
-def gate_figures(gate: Gate, lists: Candidates, outcome: Outcome, mates: Array) -> dict[str, Any]:
+def gate_figures(gate: Gate, lists: Candidates, outcome: ProbeOutcome, mates: Array) -> dict[str, Any]:
     """Return the threshold, and what it did to probes that it never saw."""
     accepted, mated, strangers = gate.accepts(lists), mates >= 0, mates == STRANGER
     return {

@@ -1,1 +1,0 @@
-"""The stages of `identify`, and the search of a saved gallery."""
