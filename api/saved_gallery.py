@@ -14,7 +14,8 @@ from polyfuse.loaded import Fuser
 class Gallery(gallery.Gallery, Fuser):
     """Enrols templates[sample, feature], or a dict of such views by name, under their users' labels.
 
-    `search` lists each probe's best users, and `decide` answers as `polyfuse apply` does. Threads may share it.
+    `search` lists each probe's best users, and `decide` answers as `polyfuse apply` does.
+    Threads may share it.
     """
 
     model: EnrolledGallery

@@ -74,7 +74,8 @@ def identify_probes(
     space.results.put("id", new.ids(), ["sample"])
     space.results.put("rank", np.where(mates >= 0, first.ranks, np.nan), ["sample"])
 
-    findings = rule_findings(rules, outcomes, mates, len(roster), depth) | {
+    findings: dict[str, Any] = rule_findings(rules, outcomes, mates, len(roster), depth)
+    findings |= {
         **gallery.description(),
         "probes": probe_counts(mates),
         "copies": find_copies(space.runner, source, roster, probes, mates, first.ranks),
