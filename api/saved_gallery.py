@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict
-from typing import Self
+from typing import Any, Self
 
 from polyfuse.core.identification import gallery
 from polyfuse.core.identification.enrolled import EnrolledGallery
@@ -36,7 +36,13 @@ class Gallery(gallery.Gallery, Fuser):
         from polyfuse.storage.run import write_run
 
         model = self.model
-        unscored = {"estimate": None, "interval": None, "protocol": "none", "rules": {}, "tied": []}
+        unscored: dict[str, Any] = {
+            "estimate": None,
+            "interval": None,
+            "protocol": "none",
+            "rules": {},
+            "tied": [],
+        }
         record = Record(job="identify", parameters=asdict(model.options))
         summary, report = record.conclude(model.description() | unscored, gallery_report(model), Runner())
         with write_run(Folder.at(run), overwrite=overwrite) as written:
