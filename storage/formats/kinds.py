@@ -10,7 +10,7 @@ from polyfuse.core.errors import InputError
 from polyfuse.core.names import match_labels, spelling
 from polyfuse.storage import limits
 from polyfuse.storage.formats.layouts import OUTPUT_NAMES
-from polyfuse.storage.formats.roles import Roles, distinct_cells, holds_numbers, word
+from polyfuse.storage.formats.roles import Roles, distinct_cells, has_fractions, holds_numbers, word
 from polyfuse.storage.formats.samples import Samples
 from polyfuse.storage.formats.score_words import NAMES
 from polyfuse.storage.formats.tables import Source, Table, list_files, named_tables, without_truth
@@ -33,10 +33,8 @@ def guess_kind(paths: Sequence[str | Source], reading: Reading) -> Kind:
     samples, kinds = Samples(reading, limits.IDENTITIES), dict[Kind | None, Table]()
     for table in tables:
         roles = samples.roles_of(table)
-        truth, column = samples.truth_column or (table, roles.label)
-        cells = [] if column is None else _classes(truth, column)
         is_member = len(files) > 1 and reading.truth is not None
-        kinds.setdefault(_kind_of(table, roles, list({*map(spelling, cells)} - {""}), is_member), table)
+        kinds.setdefault(_kind_of(table, roles, samples.truth_column, is_member), table)
     if len(kinds) == 1 and (kind := next(iter(kinds))):
         return kind
     raise InputError(
@@ -51,39 +49,52 @@ def _classes(truth: Table, column: int) -> list[str]:
     return list(cells[: limits.CLASSES.most + 1].to_pylist())
 
 
-def _kind_of(table: Table, roles: Roles, classes: list[str], may_be_member: bool) -> Kind | None:
+def _kind_of(table: Table, roles: Roles, truth: tuple[Table, int] | None, may_be_member: bool) -> Kind | None:
     headings, first = [table.names[at] for at in roles.data], roles.data[:_COLUMNS]
     text = {word(table.names[at]) for at in first if not holds_numbers(table, at)}
     if "member" in roles.columns or text & {"member", "worker"}:
         return "outputs"
     if may_be_member and not headings[1:] and all(name.casefold() in OUTPUT_NAMES for name in headings):
         return "outputs"
+    cells = {spelling(row[at]) for row in table.head for at in first} - {""}
+    in_unit_range = all(0 <= number(cell) <= 1 for cell in cells)
+    may_be_answers = in_unit_range or not has_fractions(table, first)  # One label or probability a member.
+    are_alike = may_be_answers and not text and (_are_alike(table, first) if first[1:] else may_be_member)
+    are_shares = in_unit_range and np.allclose(_first_rows(table, roles).sum(1), 1, atol=_ROUNDING)
+    may_peak = table.has_header and _may_peak_at_truth(table, roles)
+    if not (text or are_alike or are_shares or may_peak):
+        return "features"  # This spares most tables of features a pass over their labels.
+    classes = _classes(*truth or (table, roles.label))
     if len(headings) == len(classes) > 1:
-        scores = np.array([[number(row[at]) for at in roles.data] for row in table.head])
-        are_shares = bool((scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=_ROUNDING))
         if table.has_header and (match_labels(headings, classes) >= 0).all():
-            if are_shares or not all(map(is_number, classes)):
-                return "outputs"
             # pandas calls features 0, 1, ..., and people call them f0, f1, ...
-            return None if _may_peak_at_truth(table, roles, headings, scores) else "features"
+            return "outputs" if are_shares or not all(map(is_number, classes)) else None
         if are_shares:
             return None
-    cells = {spelling(row[at]) for row in table.head for at in first} - {""}
-    if text and len(text) == len(first) and not cells.isdisjoint(classes) and not cells <= {"True", "False"}:
+    if len(text) == len(first) and not cells.isdisjoint(classes) and not cells <= {"True", "False"}:
         return "outputs"
-    if cells <= set(classes) or (len(classes) == 2 and all(0 <= number(cell) <= 1 for cell in cells)):
-        return None if (_are_alike(table, first) if first[1:] else may_be_member) else "features"
-    return "features"
+    return (
+        None if are_alike and (cells <= set(classes) or (len(classes) == 2 and in_unit_range)) else "features"
+    )
 
 
-def _may_peak_at_truth(table: Table, roles: Roles, headings: list[str], scores: Array) -> bool:
-    if roles.label is None:
+def _classes(table: Table, column: int | None) -> list[str]:
+    cells = [] if column is None else distinct_cells(table, [column])[1][column].drop_null().to_pylist()
+    return list(set(map(spelling, cells)) - {""})
+
+
+def _first_rows(table: Table, roles: Roles) -> Array:
+    return np.array([[number(row[at]) for at in roles.data] for row in table.head[:_FEW_ROWS]])
+
+
+def _may_peak_at_truth(table: Table, roles: Roles) -> bool:
+    """Tell whether rows are mostly highest under their own class, or else have no label to show it."""
+    if roles.label is None or not roles.data:
         return True
-    labels = table.first_cells(roles.label)
-    hits = [
-        headings[best].endswith(spelling(label)) for best, label in zip(scores.argmax(1), labels, strict=True)
-    ]
-    return bool(np.mean(hits) > (1 + 1 / len(headings)) / 2)
+    best = (word(table.names[roles.data[at]]) for at in _first_rows(table, roles).argmax(1))
+    labels = map(word, table.first_cells(roles.label))
+    hits = [heading.endswith(label) for heading, label in zip(best, labels, strict=False)]
+    return bool(np.mean(hits) > 0.5)
 
 
 def _are_alike(table: Table, columns: list[int]) -> bool:

@@ -48,6 +48,9 @@ class Survey:
         ]
         return sorted(found, key=lambda at: (-self.clarity(at), -at))
 
+    def overlap(self, left: int, right: int) -> bool:
+        return not set(self.cells[left].to_pylist()).isdisjoint(self.cells[right].to_pylist())
+
     def clarity(self, column: int) -> int:
         """Return 2 for words such as "target", 1 for "spoof", and 0 for those that could mean anything."""
         words = self.words[column]
@@ -81,7 +84,7 @@ def settle_list(
     survey = Survey(table, open_columns + known if open_columns and not is_settled else [])
     if not is_half and roles.label is None:
         _find_label(table, roles, survey, bool(scores), alone)
-    scores = scores or _find_scores(table, roles, is_half)
+    scores = scores or _find_scores(table, roles, reading, is_half)
     if not scores:  # It may be a truth.
         return [], False
     is_guessed = _find_ids(table, roles, survey, scores, is_half)
@@ -128,18 +131,18 @@ def _is_no_id(table: Table, survey: Survey, column: int, others: list[int], nume
     ids = [at for at in others if at != score and at in survey.counts]
     if len(ids) == 1:
         return survey.counts[ids[0]] == survey.n_rows >= _FEW_ROWS
-    is_last = column == len(table.names) - 1 and not has_fractions(table, [score])
-    return not ids or (not is_last and (set(ids).isdisjoint(numeric) or score != len(table.names) - 1))
+    if ids and column == len(table.names) - 1 and not has_fractions(table, [score]):
+        return not survey.overlap(*ids[:2])  # Else these are bob's subjects, and the column its scores.
+    return set(ids).isdisjoint(numeric) or score != len(table.names) - 1
 
 
-def _find_scores(table: Table, roles: Roles, is_half: bool) -> list[int]:
+def _find_scores(table: Table, roles: Roles, reading: Reading, is_half: bool) -> list[int]:
     numeric = [at for at in roles.data if holds_numbers(table, at)]
     if table.has_header:
-        never = {"", *chain(*NAMES.values())}
+        never, known = {"", *chain(*NAMES.values())}, set(map(word, reading.matcher))
         numeric = [at for at in numeric if word(table.names[at]) not in never]
-        scores = [
-            at for at in numeric if has_fractions(table, [at]) or not _looks_like_ids(table, at)
-        ] or numeric[-1:]
+        scores = [at for at in numeric if word(table.names[at]) in known or not _looks_like_ids(table, at)]
+        scores = scores or numeric[-1:]
     else:
         fractional = [at for at in numeric if has_fractions(table, [at])]
         scores = roles.data[-1:] if is_half else fractional or numeric[-1:]
@@ -148,7 +151,8 @@ def _find_scores(table: Table, roles: Roles, is_half: bool) -> list[int]:
 
 
 def _looks_like_ids(table: Table, column: int) -> bool:
-    return bool(IDENTIFIER.fullmatch(table.names[column])) or rises(table.first_cells(column))
+    is_named_so = IDENTIFIER.fullmatch(table.names[column]) and not has_fractions(table, [column])
+    return bool(is_named_so) or rises(table.first_cells(column))
 
 
 def _find_ids(table: Table, roles: Roles, survey: Survey, scores: list[int], is_half: bool) -> bool:
@@ -158,7 +162,8 @@ def _find_ids(table: Table, roles: Roles, survey: Survey, scores: list[int], is_
     if not is_half and _is_bob(table, roles, survey, found, scores):
         given |= {role: at for at, role in enumerate(_BOB[len(table.names) - 1])}
         return False
-    found = [at for at in found if table.names[at] and not _names_attacks(survey, at)]
+    found = [at for at in found if table.names[at] or not holds_numbers(table, at)]  # Else a row index.
+    found = [at for at in found if not _names_attacks(survey, at)]
     found = [at for at in found if not (len(found) > 2 and rises(table.first_cells(at)))]
     found.sort(key=lambda at: -counts[at])
     sides: list[str] = []
@@ -200,8 +205,8 @@ def _is_bob(table: Table, roles: Roles, survey: Survey, found: list[int], scores
     places = {role: at for at, role in enumerate(_BOB[width - 1])}
     if len(found) + len(roles.columns) < width - 1 or not roles.columns.items() <= places.items():
         return False
-    claimed, real, probes = (survey.cells[places[role]] for role in ("reference_subject", "group", "id"))
-    return len(probes) >= len(real) or not set(claimed.to_pylist()).isdisjoint(real.to_pylist())
+    claimed, real, probe = (places[role] for role in ("reference_subject", "group", "id"))
+    return survey.counts[probe] >= survey.counts[real] or survey.overlap(claimed, real)
 
 
 def _choose_probes(table: Table, roles: Roles, reading: Reading) -> None:

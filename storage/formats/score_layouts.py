@@ -22,6 +22,7 @@ from polyfuse.storage.formats.text import is_number
 from polyfuse.storage.reading import Reading
 
 _WIDEST_LIST = 5  # Of those that hold only numbers and have no header: bob's.
+_MOST_SAID = 20
 _HEADINGS = {*chain(*NAMES.values()), *SCORE_NAMES} - KINDS.keys()
 _SPOKEN = {"id": "probe", "group": "probe subject", "reference_subject": "reference subject"}
 
@@ -41,10 +42,9 @@ class Layout:
         names = self.table.names if self.table.has_header else [""] * len(self.table.names)
         read = {at: _SPOKEN.get(role, role) for role, at in self.roles.columns.items()}
         read |= dict.fromkeys(self.scores, "score")
-        return ", ".join(
-            f"{role} ({name!r})" if name and word(name) != word(role) else role
-            for role, name in ((read.get(at, "unused"), name) for at, name in enumerate(names))
-        )
+        roles = ((read.get(at, "unused"), name) for at, name in enumerate(names[:_MOST_SAID]))
+        said = [f"{role} ({name!r})" if name and word(name) != word(role) else role for role, name in roles]
+        return ", ".join(said + ["..."] * (len(names) > _MOST_SAID))
 
 
 def lay_out(files: list[Source], reading: Reading, trial_words: Collection[str]) -> list[Layout]:
@@ -90,6 +90,8 @@ def _starts_with_data(table: Table, reading: Reading, is_list: bool) -> bool:
     if not names[0] or _counts_up(table) or not known.isdisjoint(map(word, names)):
         return False
     if not any(map(is_number, names)):
+        if any(word(names[at]) not in {*KINDS, ""} and names[at] in table.first_cells(at) for at in columns):
+            return True  # An id that comes again below.
         return not any(
             holds_numbers(table, at) or (_holds_kinds(table, at) and word(names[at]) not in KINDS)
             for at in columns
@@ -112,8 +114,9 @@ def _starts_with_data(table: Table, reading: Reading, is_list: bool) -> bool:
 def _lay_out(layout: Layout, reading: Reading, trial_words: Collection[str], *, alone: bool) -> Layout:
     table, roles = layout.table, layout.roles
     if table.has_header and roles.columns.keys() & {"id", "reference"}:  # Else the row index holds the ids.
-        ends = (0, len(table.names) - 1)
-        roles.data = [at for at in roles.data if not (at in ends and ROW_NUMBERS.fullmatch(table.names[at]))]
+        ends = [at for at in (0, len(table.names) - 1) if ROW_NUMBERS.fullmatch(table.names[at])]
+        unused = [at for at in ends if roles.id is not None or holds_numbers(table, at)]
+        roles.data = [at for at in roles.data if at not in unused]
     if not _is_list(layout, reading, trial_words):
         return _matrix(layout, reading)
     scores, is_guessed = settle_list(table, roles, reading, is_half=layout.kind is not None, alone=alone)
@@ -158,13 +161,21 @@ def _matrix(layout: Layout, reading: Reading) -> Layout:
             )
         roles.columns["id"] = roles.columns.pop("reference")
     if roles.id is None and not _counts_up(table):
-        text = [at for at in roles.data if not holds_numbers(table, at)]
-        first = roles.data[0]
-        if text or (table.has_header and (not table.names[first] or not has_fractions(table, [first]))):
-            roles.give("id", text[0] if text else first)
+        for column in _row_ids(table, roles.data)[:1]:
+            roles.give("id", column)
     if roles.label is not None:
         roles.columns["group"] = roles.columns.pop("label")
     return replace(layout, scores=roles.data, is_matrix=True)
+
+
+def _row_ids(table: Table, columns: list[int]) -> list[int]:
+    """Return the columns of a matrix that may name its rows, the likeliest first."""
+    text = [at for at in columns if not holds_numbers(table, at)]
+    if text or not table.has_header:
+        return text
+    whole = [at for at in columns if not (table.names[at] and has_fractions(table, [at]))]
+    is_alone = len(whole) == 1 and len(set(table.first_cells(whole[0]))) == len(table.head) > 2
+    return whole if is_alone or columns[0] in whole else []
 
 
 def _counts_up(table: Table) -> bool:

@@ -231,10 +231,10 @@ def _with_kinds(sheet: Sheet, layout: Layout, columns: dict[str, Cells], names: 
 
 
 def _padding(references: Cells, scores: Array, listed: bool) -> Array:
-    padded = references.codes == MISSING if listed else np.zeros(len(scores), bool)
+    is_void = ~(np.abs(scores[:, 0]) < np.finfo(np.float32).max / 2)
+    padded: Array = (references.codes == MISSING) & is_void & listed
     if _PADDING in references.names:
-        is_real = not listed and np.abs(scores[:, 0]) < np.finfo(np.float32).max / 2
-        padded |= (references.codes == references.names.index(_PADDING)) & np.logical_not(is_real)
+        padded |= (references.codes == references.names.index(_PADDING)) & (is_void | listed)
     return padded
 
 

@@ -76,6 +76,7 @@ def ingest_scores(paths: Sequence[str | Source], reading: Reading, writer: Store
     if guessing := [
         name for at, name in enumerate(members) if check_polarity(name, polarity[at], *survey.examples(at))
     ]:
+        _check_not_ids([sheet for sheet in sheets if sheet.member in guessing], layouts, reading)
         notes.append(f"No better than chance: {listing(guessing)}. Do the ids mean the same as the truth's?")
     writer.put("member", np.array(members, "T"), ["member"])
     writer.put("polarity", polarity, ["member"])
@@ -186,6 +187,17 @@ def _check_parts(layouts: list[Layout], sheets: list[Sheet], names: Names) -> No
                 sheet.probes if sheet.is_matrix else names.pairs(sheet.probes, sheet.references),
             )
     parts.check()
+
+
+def _check_not_ids(guessing: list[Sheet], layouts: list[Layout], reading: Reading) -> None:
+    """Whole numbers under an unknown heading are taken for scores. If they tell nothing, they may be ids."""
+    shared = {str(layout.table) for layout in layouts if len(layout.scores) > 1 and not reading.matcher}
+    for sheet in guessing:
+        if sheet.source in shared and not sheet.has_pairs and not (sheet.scores % 1 > 0).any():
+            raise InputError(
+                f"{sheet.source}: {sheet.member!r} holds whole numbers that are no better than chance, and "
+                "may be ids. Name each column of scores with --matcher."
+            )
 
 
 def _listed(ids: list[str], codes: Array) -> str:

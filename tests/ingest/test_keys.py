@@ -307,3 +307,32 @@ def test_sasv_fitted_on_dev_and_applied_to_eval(real_data, tmp_path):
     found = pd.read_parquet(output).merge(key, validate="1:1")
     assert len(found) == len(key)
     assert equal_error_rate(found.score.to_numpy(), (found.kind == "target").to_numpy()) < 0.01735
+
+
+def test_numbers_that_may_be_ids_are_not_fused(read, refused):
+    numbered = TRIALS.assign(e=pd.factorize(TRIALS.e)[0], t=pd.factorize(TRIALS.t)[0] * 7 % 36 + 100)
+    text = lines(numbered, "{e},{t},{s},{m}", "left,right,value,label", seed=0)
+    refused("may be ids.*--matcher", "scores", text)
+    assert trials_of(read("scores", text, matcher=["value"])) == expected(numbered)
+
+
+def test_a_first_row_without_a_score_is_no_header(read):
+    assert read("scores", "m0,x,n/a,target\n" + lines(TRIALS, "{e},{t},{s},{w}")).n_rows == len(TRIALS) + 1
+
+
+def test_ids_in_a_frames_index_join_too(read):
+    files = {
+        f"{name}.csv": lines(TRIALS, "{e},{t},{m},{" + name + "}", ",,label,score", ord(name))
+        for name in "sz"
+    }
+    assert trials_of(read("scores", files)) == expected(scores="sz")
+
+
+def test_whole_scores_beside_a_label_are_not_bobs_columns(read):
+    table = TRIALS.assign(s=(TRIALS.s * 100).astype(int))
+    assert trials_of(read("scores", lines(table, "{e} {t} {s} {m}"))) == expected(table)
+
+
+def test_a_matrixs_numbered_probes_may_stand_anywhere(read):
+    store = read("scores", "a,nr,b,label / 0.9,7,0.1,a / 0.2,5,0.8,b / 0.7,6,0.3,a")
+    assert (store.ids().tolist(), store.read("class").tolist()) == ([7, 5, 6], ["a", "b"])

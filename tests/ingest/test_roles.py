@@ -87,6 +87,14 @@ def test_letter_case_counts_only_where_the_truth_makes_it(read):
     assert store.shape("other_label") == (0,)
 
 
+def test_letter_case_does_not_count_tomorrow_either(tmp_path):
+    frame(label=TRUTH, m=TRUTH, n=TRUTH).to_csv(tmp_path / "today.csv", index=False)
+    evaluate([str(tmp_path / "today.csv")], str(tmp_path / "run"), rules=["vote"], replicates=2)
+    (tmp_path / "new.csv").write_text("m,n\ncat,Cat\nCAT,Cat\n")
+    apply(str(tmp_path / "run"), [str(tmp_path / "new.csv")], str(tmp_path / "out.csv"))
+    assert pd.read_csv(tmp_path / "out.csv").label.tolist() == ["cat", "cat"]
+
+
 @pytest.mark.parametrize("header", ["a,b", "0,1"])
 def test_a_probability_may_be_rounded_past_one(read, header):
     store = read("outputs", f"label,{header} / 0,1.0000001,-1e-8 / 1,0.25,0.75")
