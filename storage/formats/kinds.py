@@ -43,18 +43,12 @@ def guess_kind(paths: Sequence[str | Source], reading: Reading) -> Kind:
     )
 
 
-def _classes(truth: Table, column: int) -> list[str]:
-    """Return enough of the classes: where there are more than outputs may have, these are features."""
-    cells = distinct_cells(truth, [column])[1][column].drop_null()
-    return list(cells[: limits.CLASSES.most + 1].to_pylist())
-
-
 def _kind_of(table: Table, roles: Roles, truth: tuple[Table, int] | None, may_be_member: bool) -> Kind | None:
     headings, first = [table.names[at] for at in roles.data], roles.data[:_COLUMNS]
     text = {word(table.names[at]) for at in first if not holds_numbers(table, at)}
     if "member" in roles.columns or text & {"member", "worker"}:
         return "outputs"
-    if may_be_member and not headings[1:] and all(name.casefold() in OUTPUT_NAMES for name in headings):
+    if may_be_member and {*map(str.casefold, headings)} <= {*OUTPUT_NAMES, "confidence"}:
         return "outputs"
     cells = {spelling(row[at]) for row in table.head for at in first} - {""}
     in_unit_range = all(0 <= number(cell) <= 1 for cell in cells)
@@ -62,25 +56,28 @@ def _kind_of(table: Table, roles: Roles, truth: tuple[Table, int] | None, may_be
     are_alike = may_be_answers and not text and (_are_alike(table, first) if first[1:] else may_be_member)
     are_shares = in_unit_range and np.allclose(_first_rows(table, roles).sum(1), 1, atol=_ROUNDING)
     may_peak = table.has_header and _may_peak_at_truth(table, roles)
-    if not (text or are_alike or are_shares or may_peak):
+    are_codes = may_be_answers and not in_unit_range and len(cells) <= _FEW_ROWS  # 0 and 1 may be anything.
+    if not (text or are_alike or are_codes or are_shares or may_peak):
         return "features"  # This spares most tables of features a pass over their labels.
     classes = _classes(*truth or (table, roles.label))
-    if len(headings) == len(classes) > 1:
-        if table.has_header and (match_labels(headings, classes) >= 0).all():
-            # pandas calls features 0, 1, ..., and people call them f0, f1, ...
-            return "outputs" if are_shares or not all(map(is_number, classes)) else None
-        if are_shares:
-            return None
+    n_named = np.count_nonzero(match_labels(headings, classes) >= 0) if table.has_header else 0
+    are_words = not all(map(is_number, classes))  # pandas calls features 0, 1, ..., and people f0, f1, ...
+    if len(headings) == len(classes) > 1 and (are_shares or n_named == len(classes)):
+        return "outputs" if n_named == len(classes) and (are_shares or are_words) else None
+    if 2 * n_named > len(headings) > 1 and (are_shares or (are_words and n_named == len(classes))):
+        return None
     if len(text) == len(first) and not cells.isdisjoint(classes) and not cells <= {"True", "False"}:
         return "outputs"
-    return (
-        None if are_alike and (cells <= set(classes) or (len(classes) == 2 and in_unit_range)) else "features"
-    )
+    are_answers = cells <= set(classes) or (len(classes) == 2 and in_unit_range)
+    return None if (are_alike and are_answers) or (are_codes and cells == set(classes)) else "features"
 
 
 def _classes(table: Table, column: int | None) -> list[str]:
-    cells = [] if column is None else distinct_cells(table, [column])[1][column].drop_null().to_pylist()
-    return list(set(map(spelling, cells)) - {""})
+    """Return enough of the classes: where there are more than outputs may have, these are features."""
+    if column is None:
+        return []
+    cells = distinct_cells(table, [column])[1][column].drop_null()[: limits.CLASSES.most + 1]
+    return list(set(map(spelling, cells.to_pylist())) - {""})
 
 
 def _first_rows(table: Table, roles: Roles) -> Array:

@@ -132,7 +132,8 @@ def _is_no_id(table: Table, survey: Survey, column: int, others: list[int], nume
     if len(ids) == 1:
         return survey.counts[ids[0]] == survey.n_rows >= _FEW_ROWS
     if ids and column == len(table.names) - 1 and not has_fractions(table, [score]):
-        return not survey.overlap(*ids[:2])  # Else these are bob's subjects, and the column its scores.
+        # In bob's files the two subjects would share names, and this column would hold the scores.
+        return len(table.names) == 4 and {0, 1} <= survey.counts.keys() and not survey.overlap(0, 1)
     return set(ids).isdisjoint(numeric) or score != len(table.names) - 1
 
 

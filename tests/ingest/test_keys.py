@@ -331,6 +331,7 @@ def test_ids_in_a_frames_index_join_too(read):
 def test_whole_scores_beside_a_label_are_not_bobs_columns(read):
     table = TRIALS.assign(s=(TRIALS.s * 100).astype(int))
     assert trials_of(read("scores", lines(table, "{e} {t} {s} {m}"))) == expected(table)
+    assert read("scores", "1 1 p 1 / 2 1 p 0 / 1 2 q 0 / 2 2 q 1").kind == "scores"
 
 
 def test_a_matrixs_numbered_probes_may_stand_anywhere(read):
