@@ -147,6 +147,8 @@ def has_fractions(table: Table, columns: Sequence[int]) -> bool:
 
 
 def holds_numbers(table: Table, column: int) -> bool:
+    if all(is_number(row[column]) for row in table.head[:_FEW_ROWS]):  # Spares a wide matrix the rest.
+        return True
     cells = [cell for cell in table.first_cells(column) if cell.lower() not in ABSENT_WORDS]
     return 2 * sum(map(is_number, cells)) >= len(cells)  # The reader names a stray word and its line.
 
