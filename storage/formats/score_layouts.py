@@ -137,14 +137,17 @@ def _is_list(layout: Layout, reading: Reading, trial_words: Collection[str]) -> 
         return False
     if roles.columns.keys() & {"reference", "reference_subject", "member", "rank"}:
         return True
-    if len(text) + (roles.id is not None) > 1 or any(_holds_kinds(table, at) for at in text):
+    ids = text if roles.id is None else [roles.id, *text]
+    is_headed_by_ids = any(word(cell) in headings - {""} for at in ids for cell in table.first_cells(at))
+    if (len(ids) > 1 and not is_headed_by_ids) or any(_holds_kinds(table, at) for at in text):
         return True
     if any(are_kinds(words) and headings.isdisjoint(words) for words in (labels, trial_words)):
         return True
     if len(numeric) == 1:
         return len(table.names) > 1
-    n_fractional = sum(has_fractions(table, [at]) for at in numeric)
-    return not table.has_header and len(roles.data) <= _WIDEST_LIST and n_fractional <= 1
+    if table.has_header or len(roles.data) > _WIDEST_LIST:
+        return False
+    return sum(has_fractions(table, [at]) for at in numeric) <= 1
 
 
 def _matrix(layout: Layout, reading: Reading) -> Layout:
@@ -165,6 +168,10 @@ def _matrix(layout: Layout, reading: Reading) -> Layout:
             roles.give("id", column)
     if roles.label is not None:
         roles.columns["group"] = roles.columns.pop("label")
+    for at in [at for at in roles.data if not holds_numbers(table, at)]:
+        if not any(map(is_number, table.first_cells(at))) and len(roles.data) > 2:
+            roles.data.remove(at)
+            roles.notes.append(f"Column {table.names[at]!r} holds no scores, and was left out.")
     return replace(layout, scores=roles.data, is_matrix=True)
 
 

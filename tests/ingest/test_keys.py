@@ -337,3 +337,9 @@ def test_whole_scores_beside_a_label_are_not_bobs_columns(read):
 def test_a_matrixs_numbered_probes_may_stand_anywhere(read):
     store = read("scores", "a,nr,b,label / 0.9,7,0.1,a / 0.2,5,0.8,b / 0.7,6,0.3,a")
     assert (store.ids().tolist(), store.read("class").tolist()) == ([7, 5, 6], ["a", "b"])
+
+
+def test_remarks_do_not_make_a_matrix_a_list(read):
+    store = read("scores", ",a,b,remarks / a,0.9,0.1,checked / b,0.2,0.8,")
+    assert (store.kind, store.read("class").tolist()) == ("scores", ["a", "b"])
+    assert "'remarks'" in store.manifest["notes"][0]
