@@ -18,7 +18,7 @@ def trial(rng, owners, habit, fmr, weights):
     noise = rng.normal(0, np.sqrt(1 - 2 * habit**2), len(owners.probe))
     non_mated = traits[owners.probe] + traits[owners.reference] + noise
     seen = Verification(owners, rng.normal(SEPARATION, 1, count), non_mated)
-    point, promise = seen.det.at_fmr(fmr), seen.promise(fmr, count)
+    point, promise = seen.det.at_fmr(fmr), seen.promise(fmr)
     eer = open_limits(seen.resample_eer(weights), count)
     fnmr = open_limits(seen.resample_fnmr(point, weights), count)
     return (

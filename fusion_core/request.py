@@ -4,11 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+import numpy as np
+
 from polyfuse.core.errors import InputError
 
 # What can be promised, and of which kinds of data.
 _CLASSIFIERS, _MATCHERS = ("features", "outputs"), ("scores", "trials")
 _PROMISES = {"accuracy": _CLASSIFIERS, "fmr": _MATCHERS}
+# Options that only some kinds of data have a use for.
+_USES = dict.fromkeys(("stratify", "members", "subspace", "rank_edges"), _CLASSIFIERS)
+_USES |= dict.fromkeys(("metric", "prior"), _MATCHERS)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Request:
     subspace: int | None = None
     rank_edges: Sequence[int] = (1, 2)
     seed: int = 0
+    metric: str | None = None
+    prior: Sequence[float] = ()
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
@@ -41,8 +48,13 @@ class Request:
         return measure, rate
 
     def parameters(self, kind: str) -> dict[str, Any]:
-        """Return the options that have a bearing on this kind of data."""
+        """Return the options that have a bearing on this kind of data, or refuse one that was set in vain."""
+        useless = [name for name, kinds in _USES.items() if kind not in kinds]
+        for name in useless:
+            if not np.array_equal(getattr(self, name), getattr(Request, name)):
+                raise InputError(f"`{name}` is for {' or '.join(_USES[name])}, and the data holds {kind}.")
         idle = [
+            *useless,
             "replicates" if self.folds else "folds",
             *(() if kind == "features" else ("members", "subspace")),
         ]

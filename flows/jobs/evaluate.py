@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field
 
 from polyfuse.core.classifiers.contenders import RULE_NAMES
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.matchers.aim import MATCHER_METRICS
 from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
 from polyfuse.core.request import Request, parse_promise
 from polyfuse.flows.jobs.options import (
@@ -64,6 +65,15 @@ def evaluate(
         Field(min_length=1, description="The last place of each interval of the rank-based tables."),
     ] = [1, 2],  # noqa: B006
     seed: Seed = 0,
+    metric: Annotated[
+        Literal[("accuracy", *MATCHER_METRICS)] | None,  # type: ignore[valid-type]
+        Field(description="The figure that picks the rule and its threshold."),
+    ] = None,
+    prior: Annotated[
+        list[Annotated[float, Field(gt=0, lt=1)]],
+        CommaSeparated,
+        Field(description="For detection costs, the share of mated trials (default: 0.05,0.01)."),
+    ] = [],  # noqa: B006
     reading: Reading = Reading(),
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,

@@ -36,17 +36,8 @@ def _of_matchers(workspace: Workspace, data: Dataset, request: Request) -> Outco
     from polyfuse.core.matchers.matcher_evaluation import evaluate_matchers
     from polyfuse.flows.report.pages.matcher_page import matcher_report
 
-    findings, fuser, plots = evaluate_matchers(
-        workspace,
-        data,
-        rules=list(request.rules),
-        folds=request.folds,
-        replicates=request.replicates,
-        keep=request.keep,
-        promise=(request.promised(data.kind) or (None, None))[1],
-        seed=request.seed,
-    )
-    return Outcome(findings, fuser, matcher_report(findings, plots))
+    findings, fuser, plots = evaluate_matchers(workspace, data, request)
+    return Outcome(findings, fuser, matcher_report(findings, plots), tables={"mistakes.csv": plots.mistakes})
 
 
 def _of_classifiers(workspace: Workspace, data: Dataset, request: Request) -> Outcome:

@@ -22,6 +22,9 @@ TAGS = {
     # Matchers
     "MatcherFuser": "matchers.matcher_fuser.MatcherFuser",
     "ScoreFusion": "matchers.fusion.ScoreFusion",
+    "Aim": "matchers.aim.Aim",
+    "Errors": "matchers.verification.Errors",
+    "Loss": "matchers.losses.Loss",
     "OperatingPoint": "matchers.det.OperatingPoint",
     "Figures": "matchers.performance.Figures",
     # Galleries

@@ -1,5 +1,7 @@
 """From scores to log likelihood ratios, and what those cost."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -16,8 +18,8 @@ def cllr(mated: ArrayLike, non_mated: ArrayLike) -> float:
     >>> cllr([0.0], [0.0, np.nan])
     1.0
     """
-    costs = _softplus(-np.asarray(mated, np.float64)), _softplus(np.asarray(non_mated, np.float64))
-    return float(sum(cost[~np.isnan(cost)].mean() for cost in costs) / (2 * np.log(2)))
+    costs = bits(-np.asarray(mated, np.float64)), bits(np.asarray(non_mated, np.float64))
+    return float(sum(cost[~np.isnan(cost)].mean() for cost in costs) / 2)
 
 
 def fit_ratio(mated: Array, non_mated: Array, prior: float = 0.5) -> tuple[Array, float]:
@@ -62,12 +64,12 @@ def _regress(examples: Array, shares: Array, penalty: Array) -> Array:
     return np.asarray(found.x)
 
 
-def fit_calibration(mated: Array, non_mated: Array) -> Array:
+def fit_calibration(mated: Array, non_mated: Array, prior: float = 0.5) -> Array:
     """Return the slope and the offset that turn one score into a log likelihood ratio. NaN is left out."""
     mated, non_mated = (scores[np.isfinite(scores)][None] for scores in (mated, non_mated))
     if not (mated.size and non_mated.size):
         return np.zeros(2)
-    weights, offset = fit_ratio(mated, non_mated)
+    weights, offset = fit_ratio(mated, non_mated, prior)
     return np.array([weights[0], offset]) if weights[0] > 0 else np.zeros(2)
 
 
@@ -82,6 +84,11 @@ def _condense(examples: Array) -> tuple[Array, Array]:
     if len(examples) == 1:
         return np.sort(examples)[:, places], shares
     return examples[:, np.argsort(examples.sum(0))[places]], shares
+
+
+def bits(ratios: Array) -> Array:
+    """Return what these log likelihood ratios cost if their comparisons are non-mated."""
+    return _softplus(ratios) / math.log(2)
 
 
 def _softplus(values: Array) -> Array:

@@ -63,6 +63,8 @@ def score(panel: Panel, scorers: list[Scorer], *, with_searches: bool = True) ->
     # Room that is never written takes no memory.
     sizes = panel.n_mated, min(panel.n_non_mated, 2 * MOST_NON_MATED + len(panel.rows) * panel.has_gallery)
     owners = _Rows(sizes[0], np.int16), _Rows(sizes[1], np.int16), _Rows(sizes[1], np.int16)
+    traits = {name: panel.data.read(name) for name in ("spoof", "by") if name in panel.data}
+    marks = {name: [_Rows(size, trait.dtype.type) for size in sizes] for name, trait in traits.items()}
     probes: list[tuple[Array, ...]] = []
     compared = [[_Rows(size, np.float64) for size in sizes * scorer.verifies] for scorer in scorers]
     searched: list[list[tuple[Array, ...]]] = [[] for _ in scorers]
@@ -73,6 +75,10 @@ def score(panel: Panel, scorers: list[Scorer], *, with_searches: bool = True) ->
         )
         for rows, units, chosen in zip(owners, (left, left, right), (*places, places[1]), strict=True):
             rows.add(units, chosen)
+        for name, trait in traits.items():
+            spread = np.broadcast_to(trait[batch.samples], batch.mated.shape).ravel()
+            for rows, chosen in zip(marks[name], places, strict=True):
+                rows.add(spread, chosen)
         if with_searches:
             enrolled = np.asarray(batch.mated.any(1))
             truth = np.where(enrolled, np.searchsorted(panel.starts, batch.mated.argmax(1), "right") - 1, -1)
@@ -85,7 +91,8 @@ def score(panel: Panel, scorers: list[Scorer], *, with_searches: bool = True) ->
                 shared = len(panel.starts) < fused.shape[1]  # A subject counts once, by its best reference.
                 searches.append(search(np.fmax.reduceat(fused, panel.starts, 1) if shared else fused, truth))
     mated, left, right = (rows.values for rows in owners)
-    whose, who = Owners(mated, left, right, panel.subjects.n_units), _join(probes)
+    marked = {name: (own[0].values, own[1].values) for name, own in marks.items()}
+    whose, who = Owners(mated, left, right, panel.subjects.n_units, marked), _join(probes)
     return [
         Scored(
             Verification(whose, *(rows.values for rows in comparisons)) if comparisons else None,
@@ -93,6 +100,10 @@ def score(panel: Panel, scorers: list[Scorer], *, with_searches: bool = True) ->
         )
         for comparisons, searches in zip(compared, searched, strict=True)
     ]
+
+
+def compare_all(panel: Panel, fuse: Callable[[Array], Array], members: slice = slice(None)) -> Verification:
+    return score(panel, [Scorer(fuse, members)], with_searches=False)[0].compared
 
 
 def _fuse(scorer: Scorer, batch: ScoreBlock) -> Array:

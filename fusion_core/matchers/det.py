@@ -70,7 +70,7 @@ class Det:
         self._scores = [-scores for scores in given] if distance else given
         self._grid = np.unique(np.concatenate([_quantiles(scores) for scores in self._scores]))
         # [mated or not, window]: the scores below each window, and last of all the scores in total.
-        self._below = np.stack([_count_below(scores, self._grid) for scores in self._scores])
+        self._below = np.stack([count_below(scores, self._grid) for scores in self._scores])
         self.n_mated, self.n_non_mated = map(int, self._below[:, -1])
         if not (self.n_mated and self.n_non_mated):
             raise InputError(
@@ -170,7 +170,10 @@ def _quantiles(scores: Array) -> Array:
     return sample[(_SHARES * len(sample)).astype(np.intp)] if len(sample) else sample
 
 
-def _count_below(scores: Array, grid: Array) -> Array:
+def count_below(scores: Array, grid: Array) -> Array:
+    """Return 0, how many scores lie below each of these rising values, and how many are not NaN."""
+    if len(grid) > _MOST_CELLS // 8:  # Too many cells would hold a value.
+        return np.append(0, np.searchsorted(np.sort(scores), np.append(grid, np.nan)))
     counts, n_cells = np.zeros(len(grid) + 2, np.int64), min(len(scores) // 8 + 1, _MOST_CELLS)
     low, high = grid[[0, -1]].tolist() if len(grid) else (0.0, 0.0)
     _count_windows(scores, grid, low, min(n_cells / max(high - low, 1e-300), 1e300), n_cells, counts[1:])

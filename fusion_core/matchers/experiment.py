@@ -11,13 +11,18 @@ from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.workspace import Scratch
-from polyfuse.core.matchers.comparisons import Scorer, score
+from polyfuse.core.matchers.aim import Aim
+from polyfuse.core.matchers.breakdown import ByGroup, count_by_group, describe_groups
+from polyfuse.core.matchers.comparisons import Scorer, compare_all, score
 from polyfuse.core.matchers.det import OperatingPoint
 from polyfuse.core.matchers.fusion import ScoreFusion
 from polyfuse.core.matchers.intervals import subject_weights
+from polyfuse.core.matchers.losses import least_loss
+from polyfuse.core.matchers.matcher_fuser import MatcherFuser
 from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
+from polyfuse.core.matchers.method import Examples
 from polyfuse.core.matchers.panel import Panel, Population
-from polyfuse.core.matchers.performance import Figures, Tuning, accuracy_of, figures_of
+from polyfuse.core.matchers.performance import Figures, Tuning, accuracy_of, figures_of, thresholds_by_rate
 from polyfuse.core.matchers.single import select_members
 
 _EXAMPLES, _EXAMPLE_SCORES = 2**17, 2**22
@@ -26,88 +31,91 @@ _EXAMPLES, _EXAMPLE_SCORES = 2**17, 2**22
 @dataclass(frozen=True)
 class Experiment:
     data: Dataset
+    aim: Aim
     keep: int | None
     seed: int
 
+    def panels(self, training: Array | None = None) -> tuple[Panel, Panel]:
+        """Return the `training` units and the others. With none, both are everyone."""
+        subjects = Population.of(self.data)
+        train = Panel(self.data, subjects, training)
+        return train, train if training is None else Panel(self.data, subjects, ~training)
 
-@dataclass(frozen=True)
-class Attempt:
-    fusion: ScoreFusion
-    calibration: Array
-    n_non_mated: int
-    n_subjects: int
-    granted: tuple[OperatingPoint, float] | None  # The operating point, and the bound on its FMR.
+    def examples(self, panel: Panel) -> Examples:
+        examples = panel.examples(min(_EXAMPLES, max(_EXAMPLE_SCORES // panel.lineup.n_rows, 2**10)))
+        return replace(examples, loss=partial(least_loss, self.aim)) if self.aim.key else examples
 
+    def fit(self, examples: Examples, rules: list[str]) -> list[ScoreFusion]:
+        kept = np.sort(select_members(examples.matchers, self.keep)) if self.keep else None
+        return [ScoreFusion.from_examples(rule, examples, kept) for rule in rules]
 
-def try_split(experiment: Experiment, training: Array, rules: list[str]) -> dict[str, Figures]:
-    """Fit on the `training` units and test on the others."""
-    subjects = Population.of(experiment.data)
-    train, test = Panel(experiment.data, subjects, training), Panel(experiment.data, subjects, ~training)
-    fusions = _fit(experiment, train, rules)
-    verifying = [fusion for fusion in fusions if not MATCHER_RULES[fusion.rule].needs_gallery]
-    trained = score(train, list(map(_scorer, verifying)), with_searches=False) if verifying else []
-    settings = {
-        fusion.rule: Tuning.of(scored.compared) for fusion, scored in zip(verifying, trained, strict=True)
-    }
-    del trained
-    weights = subject_weights(subjects.n_units, experiment.seed)
-    return {
-        fusion.rule: replace(figures_of(scored, weights, settings.get(fusion.rule)), used=fusion.needed)
-        for fusion, scored in zip(fusions, score(test, list(map(_scorer, fusions))), strict=True)
-    }
+    def try_split(self, training: Array, rules: list[str]) -> dict[str, Figures]:
+        """Fit on the `training` units and test on the others."""
+        train, test = self.panels(training)
+        fusions = self.fit(self.examples(train), rules)
+        verifying = [fusion for fusion in fusions if not MATCHER_RULES[fusion.rule].needs_gallery]
+        trained = score(train, list(map(_scorer, verifying)), with_searches=False) if verifying else []
+        tunings = {
+            fusion.rule: Tuning.of(scored.compared, self.aim)
+            for fusion, scored in zip(verifying, trained, strict=True)
+        }
+        del trained
+        weights = subject_weights(test.subjects.n_units, self.seed)
+        return {
+            fusion.rule: replace(
+                figures_of(scored, weights, self.aim, tunings.get(fusion.rule)), used=fusion.needed
+            )
+            for fusion, scored in zip(fusions, score(test, list(map(_scorer, fusions))), strict=True)
+        }
 
+    def try_whole(self, rules: list[str]) -> dict[str, Figures]:
+        """Fit and test on every subject. The accuracy is an apparent one, unless the rule fits nothing."""
+        panel, _ = self.panels()
+        fusions = self.fit(self.examples(panel), rules)
+        scorers = [Scorer(fusion.fuse, slice(None), not panel.has_gallery) for fusion in fusions]
+        return {
+            rule: accuracy_of(scored, panel.subjects.n_units)
+            for rule, scored in zip(rules, score(panel, scorers), strict=True)
+        }
 
-def try_whole(experiment: Experiment, rules: list[str]) -> dict[str, Figures]:
-    """Fit and test on every subject. The accuracy is an apparent one, unless the rule fits nothing."""
-    panel = Panel(experiment.data, Population.of(experiment.data))
-    scorers = [
-        Scorer(fusion.fuse, slice(None), not panel.has_gallery) for fusion in _fit(experiment, panel, rules)
-    ]
-    return {
-        rule: accuracy_of(scored, panel.subjects.n_units)
-        for rule, scored in zip(rules, score(panel, scorers), strict=True)
-    }
+    def measure_members(self, members: list[int]) -> dict[int, Figures]:
+        panel, _ = self.panels()
+        scorers = [Scorer(partial(np.take, indices=at, axis=1), slice(at, at + 1)) for at in members]
+        weights = subject_weights(panel.subjects.n_units, self.seed)
+        figures = {}
+        for member, scored in zip(members, score(panel, scorers), strict=True):
+            try:
+                figures[member] = figures_of(scored, weights, self.aim)
+            except InputError as error:
+                raise InputError(f"Matcher {self.data.read('member')[member]!r}: {error}") from error
+            if "by" in self.data:
+                names = self.data.read("by_name")
+                counted = count_by_group(scored.compared, thresholds_by_rate(scored.compared), len(names))
+                figures[member].groups = describe_groups([counted], names, panel.subjects)
+        return figures
 
+    def fit_fuser(
+        self, rule: str, promised: MatcherFuser | None
+    ) -> tuple[MatcherFuser, Tuning, OperatingPoint]:
+        """Fit on every subject, unless a promise has fitted already. Return its errors on all of them too."""
+        panel, _ = self.panels()
+        if promised:
+            seen = compare_all(panel, promised.fuse)
+            return promised, Tuning.of(seen, self.aim), seen.det.at(promised.threshold)
+        fusion = self.fit(self.examples(panel), [rule])[0]
+        tuning = Tuning.of(seen := compare_all(panel, fusion.fuse), self.aim)
+        fuser = MatcherFuser.of(self.data, fusion, tuning.calibration, tuning.threshold, self.aim)
+        return fuser, tuning, seen.det.at(tuning.threshold)
 
-def fit_fuser(experiment: Experiment, rule: str, fmr: float | None) -> tuple[ScoreFusion, Tuning, float]:
-    """Fit on every subject. The threshold gives `fmr` on this data, or else equal errors."""
-    panel = Panel(experiment.data, Population.of(experiment.data))
-    fusion = _fit(experiment, panel, [rule])[0]
-    seen = score(panel, [Scorer(fusion.fuse, slice(None))], with_searches=False)[0].compared
-    point = seen.det.at_false_matches(int(fmr * seen.det.n_non_mated)) if fmr else seen.det.at_eer()
-    return fusion, Tuning.of(seen), point.threshold
-
-
-def measure_members(experiment: Experiment, members: list[int]) -> dict[int, Figures]:
-    panel = Panel(experiment.data, Population.of(experiment.data))
-    scorers = [Scorer(partial(np.take, indices=at, axis=1), slice(at, at + 1)) for at in members]
-    weights = subject_weights(panel.subjects.n_units, experiment.seed)
-    figures = {}
-    for member, scored in zip(members, score(panel, scorers), strict=True):
-        try:
-            figures[member] = figures_of(scored, weights)
-        except InputError as error:
-            raise InputError(f"Matcher {experiment.data.read('member')[member]!r}: {error}") from error
-    return figures
-
-
-def try_promise(
-    experiment: Experiment, rule: str, training: Array | None, fmr: float, n_rules: int
-) -> Attempt:
-    """Fit on the `training` units, and bound the FMR on the others. A single matcher needs no training."""
-    subjects = Population.of(experiment.data)
-    fusion = _fit(experiment, Panel(experiment.data, subjects, training), [rule])[0]
-    test = Panel(experiment.data, subjects, None if training is None else ~training)
-
-    def fuse_whole(scores: Array) -> Array:
-        return np.where(np.isnan(scores[:, fusion.needed]).any(1), np.nan, fusion.fuse(scores))
-
-    # The promise is about comparisons that have every score, so the others must not dilute the rate.
-    seen = score(test, [Scorer(fuse_whole, slice(0))], with_searches=False)[0].compared
-    n_subjects = int(np.count_nonzero(seen.owners.exposure))
-    calibration = Tuning.of(seen).calibration
-    granted = seen.promise(fmr, n_subjects, n_rules)
-    return Attempt(fusion, calibration, seen.det.n_non_mated, n_subjects, granted)
+    def try_groups(self, rule: str, training: Array | None) -> ByGroup:
+        """Count each group's errors in a test: at the aim's threshold, and at each overall FMR."""
+        train, test = self.panels(training)
+        fusion = self.fit(self.examples(train), [rule])[0]
+        saved = Tuning.of(compare_all(train, fusion.fuse), self.aim).threshold
+        seen = compare_all(test, fusion.fuse)
+        return count_by_group(
+            seen, {"saved": saved} | thresholds_by_rate(seen), self.data.shape("by_name")[0]
+        )
 
 
 def resuming(
@@ -120,14 +128,6 @@ def resuming(
     for item in left:
         scratch.save(str(item), found[item])
     return found
-
-
-def _fit(experiment: Experiment, panel: Panel, rules: list[str]) -> list[ScoreFusion]:
-    examples = panel.examples(
-        min(_EXAMPLES, max(_EXAMPLE_SCORES // experiment.data.shape("member")[0], 2**10))
-    )
-    kept = np.sort(select_members(examples, experiment.keep)) if experiment.keep else None
-    return [ScoreFusion.from_examples(rule, examples, kept) for rule in rules]
 
 
 def _scorer(fusion: ScoreFusion) -> Scorer:

@@ -25,7 +25,7 @@ class ScoreFusion:
     """
 
     rule: str
-    members: Array  # Those that the rule was given, out of `n_members`.
+    members: Array  # Those that the rule was given, out of `n_members`. Qualities count, and come last.
     n_members: int
     state: State
     extremes: Array  # [2, member]: the lowest and highest scores in training.
@@ -40,26 +40,33 @@ class ScoreFusion:
             )
         if any(np.isinf(part).any() for part in parts):
             raise InputError("Scores must be finite, or NaN where they are missing.")
-        if obstacle := rule_named(rule).obstacle(parts[0].shape[1], has_gallery=True):
+        if obstacle := rule_named(rule).obstacle(parts[0].shape[1], has_gallery=True, has_quality=False):
             raise InputError(f"'{rule}' does not apply: {obstacle}.")
-        return cls.from_examples(rule, Examples(*(np.ascontiguousarray(part.T) for part in parts)))
+        return cls.from_examples(rule, Examples(parts[0].T.copy(), parts[1].T.copy()))
 
     @classmethod
     def from_examples(cls, rule: str, examples: Examples, members: Array | None = None) -> Self:
-        n_members = len(examples.mated)
-        state = MATCHER_RULES[rule].method.fit(examples if members is None else examples.of(members))
-        return cls(
-            rule, np.arange(n_members) if members is None else members, n_members, state, examples.extremes
+        """`members` are the matchers to use, if not all."""
+        n_rows, declared = len(examples.mated), MATCHER_RULES[rule]
+        matchers, qualities = np.split(np.arange(n_rows), [n_rows - examples.n_qualities])
+        rows = np.append(
+            matchers if members is None else members, qualities[: n_rows * declared.needs_quality]
         )
+        state = declared.method.fit(examples if len(rows) == n_rows else examples.of(rows))
+        return cls(rule, rows, n_rows, state, examples.extremes)
 
     @cached_property
     def needed(self) -> Array:
-        """The members whose scores make a difference."""
+        """The matchers whose scores make a difference."""
         return self.members[MATCHER_RULES[self.rule].method.needs(self.state)]
 
     def sign(self, polarity: Array) -> int:
         """Return -1 if the fused score is one matcher's distance, negated. Users get it back as it was."""
         return int(polarity[self.needed[0]]) if self.rule == BASELINE else 1
+
+    def fuse_covered(self, may_lack: Array, scores: Array) -> Array:
+        """Give no answer where a needed matcher has no score, unless it is one that may lack it."""
+        return np.where(np.isnan(scores.take(self.needed[~may_lack], 1)).any(1), np.nan, self.fuse(scores))
 
     def fuse(self, scores: ArrayLike) -> Array:
         """Fuse scores[comparison, member], or scores[probe, member, identity]. NaN is no answer."""

@@ -5,6 +5,8 @@ is always wrong; for the lower limit, one who is always right. So an interval st
 seen, and with one trial a subject it is Clopper and Pearson's.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from polyfuse.core.codes import Array
@@ -14,13 +16,22 @@ _RESAMPLES, _STREAM = 1000, 40
 MOST_UNITS = 2048  # More subjects than this are resampled in bundles, which leaves the variance as it is.
 
 
-def open_limits(resampled: Array, n_subjects: int, seed: int = 0) -> tuple[float, float]:
-    """Return the interval from a rate's resampled values, with the one more subject added."""
+def open_limits(resampled: Array, n_subjects: int, seed: int = 0, step: float = 0.0) -> tuple[float, float]:
+    """Return the interval from a figure's resampled values, with the one more subject added.
+
+    Where one more false match would add a `step`, the upper limit allows for that too.
+    """
     if np.isnan(resampled).any() or n_subjects < 1:
         return np.nan, np.nan
-    share = random_stream(seed, _STREAM, 1).beta(1, n_subjects, len(resampled))
-    kept = resampled * (1 - share)
-    return float(np.quantile(kept, 0.025)), min(float(np.quantile(kept + share, 0.975)), 1.0)
+    share, extra = _one_more(n_subjects, seed, len(resampled))
+    kept, worst = resampled * (1 - share), np.maximum(resampled, 1)
+    return float(np.quantile(kept, 0.025)), float(np.quantile(kept + share * worst + step * extra, 0.975))
+
+
+@lru_cache(maxsize=8)
+def _one_more(n_subjects: int, seed: int, count: int) -> tuple[Array, Array]:
+    rng = random_stream(seed, _STREAM, 1)
+    return rng.beta(1, n_subjects, count), rng.standard_exponential(count)
 
 
 def subject_weights(n_subjects: int, seed: int) -> Array:

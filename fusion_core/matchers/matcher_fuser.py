@@ -2,8 +2,9 @@
 
 import glob
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import chain, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +14,12 @@ from polyfuse.core.alignment import match_members
 from polyfuse.core.codes import MISSING, REJECTED, Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset, block_rows
-from polyfuse.core.interfaces.model import Columns, Model, Reader, blank
+from polyfuse.core.interfaces.model import PROBABILITIES, Appraisal, Columns, Model, Reader, blank
+from polyfuse.core.matchers.aim import Aim
 from polyfuse.core.matchers.fusion import ScoreFusion
 from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
-from polyfuse.core.matchers.panel import TRIAL_LABELS, orient, read_scores
+from polyfuse.core.matchers.panel import TRIAL_LABELS, Lineup, quality_names, read_scores
+from polyfuse.core.names import match_names
 from polyfuse.core.reduction import slices
 
 _MANY_OUTLIERS = 10
@@ -54,6 +57,10 @@ class MatcherFuser(Model):
     promised: bool
     from_trials: bool
     habits: dict[str, Any]
+    qualities: list[str] = field(default_factory=list)  # The names of the rows below the matchers'.
+    may_lack: Array | None = None  # Under a promise, the kept matchers whose gaps it covers.
+    aim: Aim = field(default_factory=Aim)
+    expected: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # Held-out figures, with intervals.
 
     def __post_init__(self) -> None:
         if self.rule_name not in MATCHER_RULES:
@@ -62,18 +69,15 @@ class MatcherFuser(Model):
             )
 
     @classmethod
-    def of(
-        cls, data: Dataset, fusion: ScoreFusion, calibration: Array, threshold: float, promised: bool = False
-    ) -> Self:
+    def of(cls, data: Dataset, fusion: ScoreFusion, calibration: Array, threshold: float, aim: Aim) -> Self:
         names, polarity, codes, truth = map(data.read, ("member", "polarity", "failure_code", "truth"))
         # As patterns, since new data may lack a matcher, or give a single matcher's file another name.
         distances = ["*" if len(names) == 1 else _pattern(name) for name in names[polarity < 0].tolist()]
         # Without its labels, a column per matcher would look like a matrix.
         habits = {**data.habits, "distance": distances, "matcher": names.tolist()}
         strangers, trials = float(np.mean(truth[truth != MISSING] == REJECTED)), data.kind == "trials"
-        return cls(
-            fusion, names, polarity, codes, calibration, threshold, strangers, promised, trials, habits
-        )
+        traits = strangers, False, trials, habits, quality_names(data)
+        return cls(fusion, names, polarity, codes, calibration, threshold, *traits, aim=aim)
 
     @property
     def rule_name(self) -> str:
@@ -88,11 +92,22 @@ class MatcherFuser(Model):
         """Those of trials. A search names a subject of its own gallery."""
         return TRIAL_LABELS
 
+    @property
+    def kept_names(self) -> list[str]:
+        return list(self.members[self.fusion.needed].tolist())
+
+    @property
+    def abstains(self) -> bool:
+        return self.promised
+
     @cached_property
     def sign(self) -> int:
         return self.fusion.sign(self.polarity)
 
     def reader(self, data: Dataset) -> Reader:
+        return _ScoreReader(data, self.lineup(data))
+
+    def lineup(self, data: Dataset) -> Lineup:
         if data.kind not in ("scores", "trials"):
             raise InputError(f"This run fuses matchers' scores, and the data holds {data.kind}.")
         if cause := MATCHER_RULES[self.rule_name].obstacle(len(self.fusion.members), data.kind == "scores"):
@@ -103,18 +118,48 @@ class MatcherFuser(Model):
             why = "The promise holds only with all" if len(lacking) < len(needed) else "The run needs some"
             names = listing(self.members[lacking], 20)
             raise InputError(f"{why} of the matchers that it kept, and the data lacks {names}.")
-        return _ScoreReader(data, places)
+        qualities = match_names(self.qualities, quality_names(data)) if self._steered else np.empty(0, int)
+        if (qualities < 0).any():
+            names = listing(np.array(self.qualities)[qualities < 0])
+            raise InputError(f"The run's rule follows the quality {names}, which the data lacks.")
+        codes = np.where(
+            np.isnan(self.failure_codes[places]), data.read("failure_code"), self.failure_codes[places]
+        )
+        return Lineup(self.fusion.n_members, places, self.polarity[places], codes, qualities)
+
+    def names_for(self, n_columns: int) -> list[str] | None:
+        choices = [*self.members.tolist(), *self.qualities], self.kept_names + self.qualities * self._steered
+        return next((names for names in choices if len(names) == n_columns), None)
 
     def block_of(self, sample: Mapping[str, Any]) -> NewScores | None:
-        scores = [np.nan] * len(self.members)
+        scores = [np.nan] * self.fusion.n_members
         for name, score in sample.items():
-            if name not in self._by_name or not isinstance(score, float | int) or abs(score) == np.inf:
+            if (
+                name not in self._by_name
+                or not isinstance(score, float | int | np.number)
+                or abs(score) == np.inf
+            ):
                 return None
             place, polarity, failure_code = self._by_name[name]
             scores[place] = np.nan if score == failure_code else polarity * score
-        if not sample.keys() >= self._kept_names:
+        if not sample.keys() >= self._required:
             return None
         return NewScores(np.array(scores, np.float64).reshape(1, -1, 1))
+
+    def unpromised(self) -> Self:
+        return replace(self, promised=False)
+
+    def appraisal(self, data: Dataset) -> Appraisal:
+        from polyfuse.core.matchers.judging import MatcherAppraisal
+
+        return MatcherAppraisal(self, data)
+
+    def fuse(self, scores: Array) -> Array:
+        if not self.promised:
+            return self.fusion.fuse(scores)
+        return self.fusion.fuse_covered(
+            np.zeros(self.n_kept, bool) if self.may_lack is None else self.may_lack, scores
+        )
 
     def decide(self, block: NewScores, probabilities: bool = False) -> Columns:
         """Name the best subject of each search, or say whether each trial is mated."""
@@ -125,10 +170,8 @@ class MatcherFuser(Model):
             raise InputError(
                 f"The run's rule, '{self.rule_name}', ranks a gallery, and cannot decide a trial."
             )
-        fused, kept = self.fusion.fuse(block.scores), block.scores.take(self.fusion.needed, 1)
+        fused, kept = self.fuse(block.scores), block.scores.take(self.fusion.needed, 1)
         used = (kept == kept).sum(1)
-        if self.promised:  # The promise says nothing of a comparison that lacks a score.
-            fused = np.where(used == self.n_kept, fused, np.nan)
         ratios = fused * self.calibration[0] + self.calibration[1]
         if block.owners is not None and block.subjects is not None:
             best, confidence, doubts = self._identify(block.owners, fused, ratios)
@@ -153,19 +196,25 @@ class MatcherFuser(Model):
             "best_guess": blank(guesses, silent),
         }
         if probabilities:
-            columns |= {"p_non-mated": blank(expit(-ratios), silent), "p_mated": blank(expit(ratios), silent)}
+            columns[PROBABILITIES] = expit(np.where(silent, 0, ratios)[:, None] * [-1, 1])
         return columns
 
     @cached_property
     def _by_name(self) -> dict[str, tuple[int, int, float]]:
-        traits = zip(
-            range(len(self.members)), self.polarity.tolist(), self.failure_codes.tolist(), strict=True
+        """Each name's row, polarity and failure code."""
+        names = [*self.members.tolist(), *self.qualities]
+        traits = chain(
+            zip(self.polarity.tolist(), self.failure_codes.tolist(), strict=True), repeat((1, np.nan))
         )
-        return dict(zip(self.members.tolist(), traits, strict=True))
+        return {name: (row, *next(traits)) for row, name in enumerate(names)}
 
     @cached_property
-    def _kept_names(self) -> set[str]:
-        return set(self.members[self.fusion.needed].tolist())
+    def _required(self) -> set[str]:
+        return {*self.kept_names, *self.qualities * self._steered}
+
+    @property
+    def _steered(self) -> bool:
+        return MATCHER_RULES[self.rule_name].needs_quality
 
     def _identify(self, owners: Array, fused: Array, ratios: Array) -> tuple[Array, Array, Array]:
         """Return each search's best reference, the probability of its subject, and any reason to reject."""
@@ -187,27 +236,25 @@ class MatcherFuser(Model):
 @dataclass(frozen=True)
 class _ScoreReader:
     data: Dataset
-    places: Array  # Where each of the data's matchers stands among the fuser's.
+    lineup: Lineup
 
     @property
     def blocks(self) -> list[slice]:
         return slices(self.data.n_rows, block_rows(self.data.shape("scores")[1:], self.data.dtype("scores")))
 
     def read(self, fuser: MatcherFuser, rows: slice) -> NewScores:
-        data, given, known = self.data, read_scores(self.data, rows), fuser.failure_codes[self.places]
-        codes = np.where(np.isnan(known), data.read("failure_code"), known)
-        scores = np.full((len(given), len(fuser.members), given.shape[2]), np.nan)
-        scores[:, self.places] = orient(given, fuser.polarity[self.places], codes)
+        data, scores = self.data, self.lineup.arrange(partial(read_scores, self.data, rows))[0]
         _check_scales(fuser, scores)
         if data.kind == "trials":
             sides = [side for side in ("probe", "reference") if side in data]
-            return NewScores(scores, sides={side: _names_at(data, side, rows) for side in sides})
-        owners = data.read("reference_group") if "reference_group" in data else np.arange(given.shape[2])
+            return NewScores(scores, sides={side: names_at(data, side, rows) for side in sides})
+        owners = data.read("reference_group") if "reference_group" in data else np.arange(scores.shape[2])
         return NewScores(scores, owners, data.read("group_name" if "group_name" in data else "class"))
 
 
-def _names_at(data: Dataset, side: str, rows: slice) -> Array:
-    codes = data.read(side, rows)
+def names_at(data: Dataset, side: str, rows: slice) -> Array:
+    """Read only the names that these rows may need."""
+    codes = np.maximum(data.read(side, rows), 0)
     return np.asarray(data.read(f"{side}_name", slice(codes.min(), codes.max() + 1))[codes - codes.min()])
 
 

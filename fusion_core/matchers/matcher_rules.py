@@ -18,6 +18,7 @@ class MatcherRule:
     description: str
     needs_gallery: bool = False  # It looks at a whole search, so its scores suit no fixed threshold.
     most_members: int | None = None
+    needs_quality: bool = False
 
     @cached_property
     def method(self) -> "Method":
@@ -25,10 +26,12 @@ class MatcherRule:
         method: Method = getattr(import_module(f"{__package__}.{module}"), name)()
         return method
 
-    def obstacle(self, n_members: int, has_gallery: bool) -> str | None:
+    def obstacle(self, n_members: int, has_gallery: bool, has_quality: bool = True) -> str | None:
         """Say why the rule does not apply, if it does not."""
         if self.needs_gallery and not has_gallery:
             return "it ranks a whole gallery, and these scores are separate trials"
+        if self.needs_quality and not has_quality:
+            return "it needs columns of quality (see `quality`)"
         if self.most_members and n_members > self.most_members:
             return f"it takes at most {self.most_members} matchers (see `keep`)"
         return None
@@ -39,6 +42,9 @@ MATCHER_RULES = {
     "logistic": MatcherRule("score_sums.Logistic", "a weighted sum, with weights from logistic regression"),
     "likelihood-ratio": MatcherRule(
         "score_sums.LikelihoodRatio", "a weighted sum of each score's log likelihood ratio"
+    ),
+    "quality-logistic": MatcherRule(
+        "score_sums.QualityLogistic", "logistic, with weights that follow the qualities", needs_quality=True
     ),
     "z-sum": MatcherRule("score_sums.ZScoreSum", "the sum of z-scores"),
     "min-max-sum": MatcherRule("score_sums.MinMaxSum", "the sum of scores scaled to their training range"),

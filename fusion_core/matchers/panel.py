@@ -3,9 +3,9 @@
 Searches and trials take one shape, scores[row, member, column]: a batch of trials is a single row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,16 +13,17 @@ from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset, chunk_shape
 from polyfuse.core.matchers.intervals import MOST_UNITS
-from polyfuse.core.matchers.method import Examples
+from polyfuse.core.matchers.method import Examples, surveyed
 from polyfuse.core.reduction import slices
 from polyfuse.core.splits import Resampling
 
 TRIAL_LABELS = np.array(["non-mated", "mated"])
+_FEWEST_TRIALS, _MOSTLY = 10, 0.9
 _HELD_SCORES = 2**22  # A panel up to this size is read once, and then held.
 
 
-def read_scores(data: Dataset, rows: slice) -> Array:
-    scores = data.read("scores", rows)
+def read_scores(data: Dataset, rows: slice, name: str = "scores") -> Array:
+    scores = data.read(name, rows)
     return scores if data.kind == "scores" else scores.T[None]
 
 
@@ -30,18 +31,46 @@ def row_blocks(data: Dataset) -> list[slice]:
     return slices(data.n_rows, chunk_shape(data.shape("scores")[1:], data.dtype("scores"))[0])
 
 
-def orient(scores: Array, polarity: Array, failure_codes: Array) -> Array:
-    """Return similarities, with NaN for the failure codes."""
-    oriented = np.multiply(scores, polarity[:, None], order="C")
-    for member in np.flatnonzero(~np.isnan(failure_codes)):
-        oriented[:, member][scores[:, member] == failure_codes[member]] = np.nan
-    return oriented
+@dataclass(frozen=True)
+class Lineup:
+    """Turns the data's scores into rows of similarities, with those of the qualities below them."""
+
+    n_rows: int
+    places: Array  # The row of each of the data's matchers,
+    polarity: Array
+    failure_codes: Array
+    qualities: Array  # and which of the data's qualities fill the last rows.
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Lineup":
+        places, qualities = np.arange(data.shape("member")[0]), np.arange(len(quality_names(data)))
+        return cls(
+            len(places) + len(qualities), places, data.read("polarity"), data.read("failure_code"), qualities
+        )
+
+    def arrange(self, take: Callable[[str], Array]) -> tuple[Array, Array]:
+        """Return the rows, with NaN for the failure codes, and where the files had no score at all."""
+        scores = take("scores")
+        oriented, absent = np.multiply(scores, self.polarity[:, None], order="C"), np.isnan(scores)
+        for member in np.flatnonzero(~np.isnan(self.failure_codes)):
+            oriented[:, member][scores[:, member] == self.failure_codes[member]] = np.nan
+        if np.array_equal(self.places, np.arange(self.n_rows)):
+            return oriented, absent
+        rows = np.full((len(scores), self.n_rows, scores.shape[2]), np.nan)
+        rows[:, self.places] = oriented
+        if len(self.qualities):
+            rows[:, -len(self.qualities) :] = take("quality")[:, self.qualities]
+        return rows, absent
+
+
+def quality_names(data: Dataset) -> list[str]:
+    return list(data.read("quality_name").tolist()) if "quality" in data else []
 
 
 @dataclass(frozen=True)
 class ScoreBlock:
     scores: Array  # Similarities; NaN where missing, or a failure code.
-    absent: Array  # Like `scores`: where the file had no score at all.
+    absent: Array  # By the data's matchers: where the file had no score at all.
     mated: Array  # [row, column]
     non_mated: Array
     probe_units: Array  # These three broadcast to [row, column].
@@ -67,21 +96,26 @@ class Population:
     n_units: int
     n_mated: int  # The subjects who have a mated comparison.
     has_mated: Array  # For each unit.
-    known: bool  # If not, every trial passes for a subject.
+    known: bool  # If not, a unit is a trial, or the few that a sparse list links.
+    strangers_known: bool  # The files also show whose the samples without a mate are.
 
     @classmethod
     def of(cls, data: Dataset) -> "Population":
         truth = data.read("truth")
         mated = truth >= 0 if data.kind == "scores" else truth == 1
-        if "group" in data:
+        known = strangers_known = "group" in data
+        if known:
             probes, references = data.read("group"), data.read("reference_group")
         else:
             probes = references = np.where(mated, np.cumsum(mated), np.cumsum(~mated)) - 1
+        if data.manifest.get("subjects_linked"):
+            people = np.where(data.read("spoof"), MISSING, truth) if "spoof" in data else truth
+            known, strangers_known = _links_show_subjects(probes, references, people)
         n_units = min(int(max(probes.max(), references.max())) + 1, MOST_UNITS)
         units = ((codes % n_units).astype(np.int16) for codes in (probes, references))
         n_mated = int(np.count_nonzero(np.bincount(probes[mated])))
         has_mated = np.bincount(probes[mated] % n_units, minlength=n_units) > 0
-        return cls(truth, next(units), next(units), n_units, n_mated, has_mated, "group" in data)
+        return cls(truth, next(units), next(units), n_units, n_mated, has_mated, known, strangers_known)
 
     def split(self, n_folds: int, seed: int) -> list[Array]:
         """Return for each fold which units train. Units with mated scores are shared out evenly."""
@@ -89,10 +123,27 @@ class Population:
         return [resampling.weights(fold, self.has_mated.astype(np.int8)) > 0 for fold in range(n_folds)]
 
 
+def _links_show_subjects(probes: Array, references: Array, truth: Array) -> tuple[bool, bool]:
+    """Tell whether mated pairs link nearly all mated samples into whole subjects, and the others too.
+
+    In a sparse list one subject falls into many fragments, each of which takes part in only a few trials.
+    """
+    size, apart = max(probes.max(), references.max()) + 1, probes != references
+    trials = np.bincount(probes, minlength=size) + np.bincount(references[apart], minlength=size)
+    whole = (trials >= _FEWEST_TRIALS) & (np.bincount(probes[truth == 1], minlength=size) > 0)
+    shown = whole[probes] & whole[references]
+    kinds = (shown[chosen] for chosen in (truth == 1, truth == 0))
+    mated, non_mated = (bool(own.sum() >= _MOSTLY * len(own)) for own in kinds)
+    return mated, mated and non_mated
+
+
 class Panel:
     """`chosen` says which units take part, as probes and in the gallery."""
 
-    def __init__(self, data: Dataset, subjects: Population, chosen: Array | None = None) -> None:
+    def __init__(
+        self, data: Dataset, subjects: Population, chosen: Array | None = None, lineup: Lineup | None = None
+    ) -> None:
+        self.lineup = lineup or Lineup.of(data)
         self.data, self.subjects, self.has_gallery = data, subjects, data.kind == "scores"
         chosen = np.ones(subjects.n_units, bool) if chosen is None else chosen
         self.rows = chosen[subjects.probes] & (subjects.truth != MISSING)
@@ -139,13 +190,16 @@ class Panel:
     def examples(self, most: int) -> Examples:
         """Return up to about `most` comparisons of each kind."""
         found: tuple[list[Array], list[Array]] = [], []
+        survey = None
         for batch in self.batches():
+            survey = surveyed(batch.scores, survey)
             for mated, count, parts in zip(
                 (True, False), (self.n_mated, self.n_non_mated), found, strict=True
             ):
                 rows, columns = np.divmod(batch.places(-(-count // most), mated=mated), batch.mated.shape[1])
                 parts.append(batch.scores[rows, :, columns].T)
-        return Examples(*(np.ascontiguousarray(np.hstack(parts)) for parts in found))
+        sampled = [np.ascontiguousarray(np.hstack(parts)) for parts in found]
+        return Examples(sampled[0], sampled[1], survey, len(self.lineup.qualities))
 
     @cached_property
     def _held(self) -> list[ScoreBlock]:
@@ -153,26 +207,23 @@ class Panel:
 
     def _read(self) -> Iterator[ScoreBlock]:
         data, subjects = self.data, self.subjects
-        polarity, codes = data.read("polarity"), data.read("failure_code")
         for block in row_blocks(data):
             if not len(picked := np.flatnonzero(self.rows[block])):
                 continue
-            scores, samples = read_scores(data, block), picked + block.start
+            samples = picked + block.start
             if self.has_gallery:
-                scores, references = (
-                    scores[picked].take(self.columns, 2),
-                    subjects.references[None, self.columns],
-                )
-                samples = samples[:, None]
+                samples, references = samples[:, None], subjects.references[None, self.columns]
                 mated = self._owners[0][samples] == self._owners[1][self.columns]
                 non_mated = ~mated
                 if "itself" in data:
                     mated &= data.read("itself", block)[picked, None] != self.columns
             else:
-                scores, samples = scores.take(picked, 2), samples[None]
+                samples = samples[None]
                 mated, references = subjects.truth[samples] == 1, subjects.references[samples]
                 non_mated = ~mated
-            oriented = orient(scores, polarity, codes)
-            yield ScoreBlock(
-                oriented, np.isnan(scores), mated, non_mated, subjects.probes[samples], references, samples
-            )
+            scores, absent = self.lineup.arrange(partial(self._take, block, picked))
+            yield ScoreBlock(scores, absent, mated, non_mated, subjects.probes[samples], references, samples)
+
+    def _take(self, block: slice, picked: Array, name: str) -> Array:
+        scores = read_scores(self.data, block, name)
+        return scores[picked].take(self.columns, 2) if self.has_gallery else scores.take(picked, 2)

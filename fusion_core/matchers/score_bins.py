@@ -4,6 +4,8 @@ There are two classes and few members, so the table is dense. Each axis has one 
 score, which holds the sum of the others.
 """
 
+from typing import Any
+
 import numpy as np
 
 from polyfuse.core.codes import Array
@@ -36,6 +38,14 @@ class ScoreBins(Method):
 
     def fuse(self, state: State, scores: Array) -> Array:
         return np.asarray(state["table"][_cells(scores, state["edges"])])
+
+    def recipe(self, state: State, polarity: Array) -> dict[str, Any]:
+        edges = (polarity[:, None] * state["edges"]).T
+        return {
+            "formula": "the value of the cell in which the scores fall, in the saved table. A score's "
+            "level is the number of its matcher's edges that it beats",
+            "terms": {f"edge {number}": own for number, own in enumerate(edges, 1)},
+        }
 
 
 class SmoothedScoreBins(ScoreBins):

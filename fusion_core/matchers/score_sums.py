@@ -5,13 +5,14 @@ spreads as widely as the full one, so a threshold keeps about the same false mat
 """
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
 from polyfuse.core.matchers.calibration import fit_ratio
-from polyfuse.core.matchers.method import Examples, Method
+from polyfuse.core.matchers.method import Examples, Method, surveyed
 from polyfuse.core.reduction import State
 
 _PRIOR = 0.05  # The weight of mated examples in a fit: biometric systems run at low false match rates.
@@ -21,22 +22,22 @@ _KNOTS = 256
 class _Sum(Method):
     def fit(self, examples: Examples) -> State:
         state = self.fit_curve(examples)
-        curved = Examples(
-            *(self.curve(state, part[None])[0] for part in (examples.mated, examples.non_mated))
-        )
+        mated, non_mated = (self.curve(state, part[None])[0] for part in (examples.mated, examples.non_mated))
+        curved = Examples(mated, non_mated) if state else examples
         centre, spread = moments(curved.non_mated)
         weights, offset = self.weigh(curved)
-        variance = (weights * spread) ** 2
-        # A matcher whose non-mated scores never vary still counts as present.
-        variance += (weights != 0) * (1e-6 * variance.max() or 1)
-        shift = np.array([offset + weights @ centre])
-        return {**state, "weights": weights, "centre": centre, "variance": variance, "offset": shift}
+        return state | _sum_state(weights, centre, spread, offset)
 
     def fuse(self, state: State, scores: Array) -> Array:
-        curved = np.ascontiguousarray(self.curve(state, scores))
-        fused = np.empty(curved.shape[::2])
-        _add(curved, state["weights"], state["centre"], state["variance"], state["offset"][0], fused)
-        return fused
+        return _sum(state, self.curve(state, scores))
+
+    def recipe(self, state: State, polarity: Array) -> dict[str, Any]:
+        formula = "offset + the sum of weight x score"
+        return {
+            "formula": formula,
+            "offset": _offset(state),
+            "terms": {"weight": polarity * state["weights"]},
+        }
 
     def fit_curve(self, examples: Examples) -> State:
         return {}
@@ -52,7 +53,7 @@ class _Sum(Method):
 
 class ZScoreSum(_Sum):
     def weigh(self, examples: Examples) -> tuple[Array, float]:
-        mean, spread = moments(np.hstack([examples.mated, examples.non_mated]))
+        mean, spread = examples.moments
         return _inverse(spread), -float(_inverse(spread) @ mean)
 
 
@@ -75,6 +76,15 @@ class TanhSum(_Sum):
 
     def weigh(self, examples: Examples) -> tuple[Array, float]:
         return np.full(len(examples.mated), 0.5), 0.5 * len(examples.mated)
+
+    def recipe(self, state: State, polarity: Array) -> dict[str, Any]:
+        terms = {
+            "weight": state["weights"],
+            "scale": polarity * state["scale"],
+            "mean": polarity * state["mean"],
+        }
+        formula = "offset + the sum of weight x tanh(scale x (score - mean))"
+        return {"formula": formula, "offset": _offset(state), "terms": terms}
 
 
 class Logistic(_Sum):
@@ -105,15 +115,97 @@ class LikelihoodRatio(Logistic):
         _interpolate(np.ascontiguousarray(scores), state["axes"], state["ratios"], curved)
         return curved
 
+    def recipe(self, state: State, polarity: Array) -> dict[str, Any]:
+        mean, scale, low, density = state["axes"].T[:, :, None]
+        knots = low + np.arange(_KNOTS) * _inverse(density[:, 0])[:, None]
+        z = knots * (np.abs(knots) + np.sqrt(knots**2 + 4)) / 2  # Undoes `_compress`.
+        scores = polarity[:, None] * (mean + z * _inverse(scale[:, 0])[:, None])
+        return {
+            "formula": "offset + the sum of weight x ratio, where a matcher's ratio is read off its curve",
+            "offset": _offset(state),
+            "terms": {"weight": state["weights"]},
+            "curves": np.stack([scores, state["ratios"]], 1),
+        }
+
+
+class QualityLogistic(Method):
+    """Logistic regression in which each weight, and the offset, is a linear function of the qualities.
+
+    A quality is standardised, and held within its training range. A missing one counts as average.
+    """
+
+    def fit(self, examples: Examples) -> State:
+        count, whole = len(examples.mated) - examples.n_qualities, (examples.mated, examples.non_mated)
+        centre = moments(examples.non_mated)[0]
+        state = {"zero": centre[:count], "range": examples.extremes[:, count:], "mean": centre[count:]}
+        state["scale"] = _inverse(examples.moments[1][count:])
+        features = []
+        for part in whole:
+            scores, qualities = (own[0] for own in self._apart(state, part[None]))
+            scores = np.vstack([np.nan_to_num(scores), np.ones(part.shape[1])])
+            features.append((scores[:, None] * qualities).reshape(-1, part.shape[1]))
+        weights, offset = fit_ratio(features[0], features[1], _PRIOR)
+        state["steering"] = weights.reshape(
+            count + 1, -1
+        )  # [matcher and then the offset, 1 and then quality]
+        terms = self._terms(state, examples.non_mated[None])[0][0]
+        return state | _sum_state(np.ones(count), *moments(terms), offset)
+
+    def needs(self, state: State) -> slice:
+        return slice(len(state["zero"]))
+
+    def fuse(self, state: State, scores: Array) -> Array:
+        terms, shift = self._terms(state, scores)
+        return _sum(state, terms) + shift
+
+    def recipe(self, state: State, polarity: Array) -> dict[str, Any]:
+        plain, slopes = state["steering"][:, 0], state["steering"][:, 1:] * state["scale"]
+        return {
+            "formula": "offset + the sum of weight x (score - centre). For each unit by which a quality lies "
+            "above its mean, within its range, the weights and the offset grow by its slopes",
+            "offset": _offset(state) + plain[-1],
+            "terms": {"weight": polarity * plain[:-1], "centre": polarity * state["zero"]},
+            "steering": {
+                "mean": state["mean"],
+                "range": state["range"].T,
+                "slopes": (np.append(polarity, 1)[:, None] * slopes).T,
+            },
+        }
+
+    def _apart(self, state: State, scores: Array) -> tuple[Array, Array]:
+        """Return the scores about their non-mated means, and a row of ones above the qualities."""
+        count, (low, high) = len(state["zero"]), state["range"][:, :, None]
+        z = (scores[:, count:].clip(low, high) - state["mean"][:, None]) * state["scale"][:, None]
+        qualities = np.hstack([np.ones_like(scores[:, :1]), np.where(np.isnan(z), 0, z)])
+        return scores[:, :count] - state["zero"][:, None], qualities
+
+    def _terms(self, state: State, scores: Array) -> tuple[Array, Array]:
+        centred, qualities = self._apart(state, scores)
+        weights = state["steering"] @ qualities
+        return centred * weights[:, :-1], weights[:, -1]
+
+
+def _sum_state(weights: Array, centre: Array, spread: Array, offset: float) -> State:
+    variance = (weights * spread) ** 2
+    # A matcher whose non-mated scores never vary still counts as present.
+    variance += (weights != 0) * (1e-6 * variance.max() or 1)
+    shift = np.array([offset + weights @ centre])
+    return {"weights": weights, "centre": centre, "variance": variance, "offset": shift}
+
+
+def _sum(state: State, terms: Array) -> Array:
+    terms, fused = np.ascontiguousarray(terms), np.empty(terms.shape[::2])
+    _add(terms, state["weights"], state["centre"], state["variance"], state["offset"][0], fused)
+    return fused
+
+
+def _offset(state: State) -> float:
+    return float(state["offset"][0] - state["weights"] @ state["centre"])
+
 
 def moments(scores: Array) -> tuple[Array, Array]:
     """Return the mean and standard deviation of each row, without NaN. A row with no score has zeros."""
-    present = ~np.isnan(scores)
-    counts = np.maximum(present.sum(1), 1)
-    first = np.nan_to_num(scores[np.arange(len(scores)), present.argmax(1)])  # So a constant is exact.
-    deviations = np.where(present, scores - first[:, None], 0)
-    shift = deviations.sum(1) / counts
-    return first + shift, np.sqrt(np.maximum(np.vecdot(deviations, deviations) / counts - shift**2, 0))
+    return Examples(scores, scores, surveyed(scores[None])).moments
 
 
 def _inverse(values: Array) -> Array:

@@ -1,5 +1,7 @@
 """Which matchers to use: the best one alone, or the few that do best together."""
 
+from typing import Any
+
 import numpy as np
 
 from polyfuse.core.codes import Array
@@ -12,7 +14,11 @@ _SAMPLE = 2**13  # Non-mated examples for trying out a set of members.
 
 class BestMatcher(Method):
     def fit(self, examples: Examples) -> State:
-        return {"best": np.argmin(list(map(_cost, examples.mated, examples.non_mated)), keepdims=True)}
+        losses = list(map(examples.loss or _cost, examples.mated, examples.non_mated))
+        return {"best": np.argmin(losses, keepdims=True)}
+
+    def recipe(self, state: State, polarity: Array) -> dict[str, Any]:
+        return {"formula": "the matcher's own score"}
 
     def needs(self, state: State) -> Array:
         return state["best"]
@@ -23,15 +29,16 @@ class BestMatcher(Method):
 
 def select_members(examples: Examples, count: int) -> Array:
     """Return members in the order picked. Each adds most to those before it, so a copy comes last."""
-    examples = Examples(
-        *(part[:, :: part.shape[1] // _SAMPLE + 1] for part in (examples.mated, examples.non_mated))
+    mated, non_mated = (
+        part[:, :: part.shape[1] // _SAMPLE + 1] for part in (examples.mated, examples.non_mated)
     )
+    examples, loss = Examples(mated, non_mated, loss=examples.loss), examples.loss or _cost
     method, picked = Logistic(), [int(BestMatcher().fit(examples)["best"][0])]
 
     def cost_with(member: int) -> float:
         chosen = examples.of([*picked, member])
         state = method.fit(chosen)
-        return _cost(*(method.fuse(state, part[None])[0] for part in (chosen.mated, chosen.non_mated)))
+        return loss(*(method.fuse(state, part[None])[0] for part in (chosen.mated, chosen.non_mated)))
 
     while len(picked) < count:
         picked.append(min((m for m in range(len(examples.mated)) if m not in picked), key=cost_with))

@@ -149,7 +149,7 @@ def test_an_interrupted_run_resumes_from_finished_splits(evaluate, polyfuse, mat
     with monkeypatch.context() as patch:
         patch.setattr(stages, "_fit", interrupt)
         polyfuse(*command, status=130)
-    monkeypatch.setattr(stages, "try_split", lambda *arguments: 1 / 0)  # It must not be needed again.
+    monkeypatch.setattr(tasks, "figures_of", lambda *arguments: 1 / 0)  # It must not be needed again.
     resumed = polyfuse(*command).summary
     assert (resumed["rules"], resumed["members"]) == (expected["rules"], expected["members"])
 

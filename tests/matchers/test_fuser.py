@@ -12,6 +12,7 @@ from polyfuse.core.interfaces.model import BASE_COLUMNS
 from polyfuse.core.interfaces.runner import Runner
 from polyfuse.core.interfaces.workspace import Workspace
 from polyfuse.core.matchers.matcher_evaluation import evaluate_matchers
+from polyfuse.core.request import Request
 
 NAMES = ["face", "iris", "noise"]
 
@@ -28,7 +29,7 @@ def trials(seed, count=900):
 
 @pytest.fixture(scope="module")
 def evaluated():
-    return evaluate_matchers(Workspace(), trials(0), rules=["logistic"], keep=2, replicates=2)[:2]
+    return evaluate_matchers(Workspace(), trials(0), Request(rules=["logistic"], keep=2, replicates=2))[:2]
 
 
 def test_a_summary_has_the_keys_of_every_run(evaluated):
@@ -56,8 +57,8 @@ def test_probabilities_are_calibrated_at_even_odds(evaluated):
     decided = fuser.decide(fuser.reader(new).read(fuser, slice(10, None)), probabilities=True)
     face, iris = new.read("scores")[10:, :2].T
     exact = 1 / (1 + np.exp(4 - 2 * face + 2 * (iris - 9)))
-    assert np.abs(decided["p_mated"] - exact).mean() < 0.03
-    np.testing.assert_allclose(decided["p_mated"] + decided["p_non-mated"], 1)
+    assert np.abs(decided["probabilities"][:, 1] - exact).mean() < 0.03
+    np.testing.assert_allclose(decided["probabilities"].sum(1), 1)
 
 
 def test_an_unknown_rule_is_refused(evaluated):

@@ -121,13 +121,13 @@ def test_an_interval_stays_open_with_no_errors():
 
 def test_a_rule_picked_from_many_gets_a_stricter_threshold():
     seen = people(np.random.default_rng(5), 100, 0)
-    assert seen.promise(0.01, 100, n_rules=8)[0].threshold > seen.promise(0.01, 100)[0].threshold
+    assert seen.promise(0.01, n_rules=8)[0].threshold > seen.promise(0.01)[0].threshold
 
 
 def test_promises_hold_when_errors_cluster_and_a_threshold_read_off_the_data_does_not():
     rng = np.random.default_rng(5)
     runs = [people(rng, 100, 0.4) for _ in range(100)]
-    granted = [found[0] for seen in runs if (found := seen.promise(0.01, 100))]
+    granted = [found[0] for seen in runs if (found := seen.promise(0.01))]
     assert len(granted) >= 90
     assert sum(norm.sf(point.threshold) > 0.01 for point in granted) <= 6
     assert sum(norm.sf(seen.det.at_fmr(0.01).threshold) > 0.01 for seen in runs) >= 35

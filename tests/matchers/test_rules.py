@@ -18,8 +18,15 @@ def comparisons(seed, count, mated):
     return np.random.default_rng(seed).normal(2.0 * mated, 1, (count, 3)) * SCALES + SHIFTS
 
 
+def fit(mated, non_mated, rule):
+    """A rule that follows qualities is given none here, and must then be a plain one."""
+    if MATCHER_RULES[rule].needs_quality:
+        return ScoreFusion.from_examples(rule, Examples(mated.T.copy(), non_mated.T.copy()))
+    return ScoreFusion.fit(mated, non_mated, rule)
+
+
 def fitted(rule, scale=1.0):
-    return ScoreFusion.fit(scale * comparisons(0, 1000, True), scale * comparisons(1, 20_000, False), rule)
+    return fit(scale * comparisons(0, 1000, True), scale * comparisons(1, 20_000, False), rule)
 
 
 @pytest.fixture
@@ -66,7 +73,7 @@ def test_a_missing_matcher_leaves_a_threshold_about_as_safe(rule):
 @pytest.mark.parametrize("rule", VERIFYING)
 def test_constant_absent_and_perfect_matchers(rule):
     mated, non_mated = np.tile([0.1, np.nan, 1.0], (7, 1)), np.tile([0.1, np.nan, 0.0], (30, 1))
-    fused = ScoreFusion.fit(mated, non_mated, rule).fuse([mated[0], non_mated[0]])
+    fused = fit(mated, non_mated, rule).fuse([mated[0], non_mated[0]])
     assert fused[0] > fused[1]
 
 

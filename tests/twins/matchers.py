@@ -53,3 +53,20 @@ def equal_error_rate(mated, non_mated):
 
 def fnmr_at(mated, non_mated, fmr):
     return float(min(fnmr for rate, fnmr in error_rates(mated, non_mated) if rate <= Fraction(str(fmr))))
+
+
+def min_dcf(mated, non_mated, prior, miss=1, false_match=1):
+    weights = false_match * (1 - prior), miss * prior
+    return min(weights[0] * fmr + weights[1] * fnmr for fmr, fnmr in error_rates(mated, non_mated)) / min(
+        weights
+    )
+
+
+def min_cllr(mated, non_mated):
+    """Pool adjacent violators, one pair at a time."""
+    pools = []
+    for value in sorted({*mated, *non_mated}):
+        pools.append((mated.count(value) / len(mated), non_mated.count(value) / len(non_mated)))
+        while pools[1:] and pools[-2][0] * pools[-1][1] >= pools[-1][0] * pools[-2][1]:
+            pools[-2:] = [tuple(map(sum, zip(*pools[-2:], strict=True)))]
+    return sum(own * math.log2(sum(pool) / own) for pool in pools for own in pool if own) / 2

@@ -17,7 +17,7 @@ def decisions_report(applied: Application) -> Report:
             f"The data is unlike what was evaluated: {applied.unlike}. No estimate or promise holds for it."
         )
     rows = [_figure_row(name, figure) for name, figure in applied.figures.items()]
-    table = Table(["Figure", "Here", "Expected", "95% interval"], rows)
+    table = Table(["Figure", "Here", "Here, 95%", "Expected", "Expected, 95%"], rows)
     return Report(
         "Decisions",
         f"Decided on {counted(counts['samples'], 'sample')}, and rejected {counts['rejected']:,} of them.",
@@ -30,5 +30,7 @@ def _figure_row(name: str, figure: dict[str, Any]) -> list[str]:
     def shown(value: float | None) -> str:
         return "" if value is None else f"{value:.4g}"
 
-    interval = " to ".join(map(shown, figure.get("interval") or ()))
-    return [name.replace("_", " "), shown(figure["value"]), shown(figure.get("expected")), interval]
+    here, expected = (
+        " to ".join(map(shown, figure.get(key) or ())) for key in ("value_interval", "interval")
+    )
+    return [name.replace("_", " "), shown(figure["value"]), here, shown(figure.get("expected")), expected]
