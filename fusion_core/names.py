@@ -1,10 +1,10 @@
 """When two labels, or two names of members or columns, are the same."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import takewhile
 
 import numpy as np
 
@@ -66,7 +66,9 @@ def match_labels(labels: Array | Sequence[str], known: Array | Sequence[str]) ->
     names, wanted = names_of(labels), names_of(known)
     places = match_names(names, wanted)
     if len(names) > 1 and (places == UNKNOWN).all():  # Class columns often share a prefix.
-        prefix = os.path.commonprefix(names)  # noqa: RUF071 (these are no paths)
+        prefix = "".join(
+            same[0] for same in takewhile(lambda at: len(set(at)) == 1, zip(*names, strict=False))
+        )
         for cut in range(1, len(prefix) + 1):
             bare = match_names(names_of([name[cut:] for name in names]), wanted)
             if (bare != UNKNOWN).all() and any(map(str.isalpha, prefix[:cut])):

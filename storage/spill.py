@@ -1,10 +1,13 @@
 """Puts rows in order, however many there are. What does not fit in memory waits in a temporary file."""
 
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
@@ -16,6 +19,14 @@ Rows = slice | Array
 
 MEMORY_BYTES = 2**26
 _PAGE_BYTES = 2**14
+
+
+class Scratch:
+    """A temporary folder that lasts as long as something holds this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp())
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 @dataclass(frozen=True)

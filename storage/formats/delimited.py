@@ -25,6 +25,7 @@ from polyfuse.storage.formats.decoding import Text
 from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, refusing
 from polyfuse.storage.formats.text import Column, as_text, column_of, is_blank, is_number
 from polyfuse.storage.reading import Reading
+from polyfuse.storage.spill import Scratch
 
 _PIPES = "/dev/fd"  # Where DuckDB can open a pipe by name.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -53,15 +54,15 @@ class Delimited(Table):
 
     is_text = True
 
-    def __init__(self, path: Path, reading: Reading, copy: IO[str] | None = None) -> None:
-        """`copy` is a temporary file that holds the content of `path` as text."""
+    def __init__(self, path: Path, reading: Reading, copy: Scratch | None = None) -> None:
+        """`copy` holds the content of `path` as text, under the same name."""
         self.path, self.has_header = path, reading.header
         if not os.path.isdir(_PIPES):
             raise InputError(
                 f"{path}: CSV and Excel files need Linux or macOS. On Windows, use WSL or Parquet."
             )
         self._copy = copy
-        self._text = Text(Path(copy.name), "utf-8", path) if copy else Text(path, reading.encoding)
+        self._text = Text(copy.path / path.name, "utf-8", path) if copy else Text(path, reading.encoding)
         self.notes = self._text.notes
         self._skip = reading.skip_rows or 0
         lines = self._first_lines()

@@ -18,6 +18,7 @@ from polyfuse.storage import limits
 from polyfuse.storage.formats.tables import HEAD_ROWS, Source, Table, number_dtype, refusing
 from polyfuse.storage.formats.text import Column, column_of
 from polyfuse.storage.reading import Reading
+from polyfuse.storage.spill import Scratch
 
 Load = Callable[[], Array]  # Maps the array anew, so that pages which were read do not pile up in memory.
 
@@ -72,13 +73,13 @@ def _member(load: Load, member: int) -> Load:
 
 def _unpack(path: Path) -> dict[str, Load]:
     arrays = {}
-    folder = tempfile.TemporaryDirectory()
+    folder = Scratch()
     with zipfile.ZipFile(path) as archive:
         limits.MEMBERS.check(len(archive.infolist()), path)
-        if sum(part.file_size for part in archive.infolist()) > shutil.disk_usage(folder.name).free:
+        if sum(part.file_size for part in archive.infolist()) > shutil.disk_usage(folder.path).free:
             raise InputError(f"{path} is too large to unpack in {tempfile.gettempdir()}. Set TMPDIR.")
         for number, name in enumerate(archive.namelist()):
-            target = Path(folder.name, f"{number}.npy")
+            target = folder.path / f"{number}.npy"
             with archive.open(name) as packed, target.open("wb") as unpacked:
                 shutil.copyfileobj(packed, unpacked, 2**22)
             arrays[name.removesuffix(".npy")] = _loader(path, target, folder)

@@ -1,7 +1,6 @@
 """Excel workbooks. calamine reads the sheet, and from there it is read like any text table."""
 
 import csv
-import tempfile
 import zipfile
 from pathlib import Path
 
@@ -12,10 +11,10 @@ from polyfuse.storage import limits
 from polyfuse.storage.formats.delimited import Delimited
 from polyfuse.storage.formats.tables import Table, refusing
 from polyfuse.storage.reading import Reading
+from polyfuse.storage.spill import Scratch
 
 
 def read_tables(path: Path, reading: Reading) -> list[Table]:
-    copy = tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="")  # noqa: SIM115 (the table owns it)
     with refusing(path, CalamineError, zipfile.BadZipFile):
         with zipfile.ZipFile(path) as archive:
             limits.WORKBOOK_BYTES.check(sum(part.file_size for part in archive.infolist()), path)
@@ -29,8 +28,9 @@ def read_tables(path: Path, reading: Reading) -> list[Table]:
                     f"{path} has the sheets {listing(workbook.sheet_names)}. Name one with --sheet."
                 )
             rows = sheets[0].to_python(skip_empty_area=False) if sheets else []
-    csv.writer(copy, delimiter="\t", lineterminator="\n").writerows(map(_cell, row) for row in rows)
-    copy.flush()
+    copy = Scratch()
+    with (copy.path / path.name).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter="\t", lineterminator="\n").writerows(map(_cell, row) for row in rows)
     return [Delimited(path, reading.model_copy(update={"delimiter": "\t"}), copy)]
 
 

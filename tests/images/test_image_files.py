@@ -39,7 +39,9 @@ COPIES = {
     "cmyk.jpg": converted("CMYK", quality=90),
     "alpha.png": converted("RGBA"),
     "grey-alpha.png": converted("LA"),
-    "palette.png": lambda image, path: image.convert("RGB").quantize(64).save(path, transparency=b"\xfe\xff"),
+    "palette.png": lambda image, path: (
+        image.convert("RGB").quantize(64, Image.Quantize.MEDIANCUT).save(path, transparency=b"\xfe\xff")
+    ),
     "palette.gif": converted("P"),
     "plain.bmp": converted("RGB"),
     "plain.webp": converted("RGB", quality=95),

@@ -124,7 +124,8 @@ def test_pipeline_and_search_reach_the_members_parameters():
         StandardScaler().set_output(transform="pandas"), FusedClassifier(members, keep=2, cv=3)
     )
     table = pd.DataFrame(FEATURES).add_prefix("f")
-    search = GridSearchCV(pipeline, {"fusedclassifier__linear__C": [1e-9, 1]}, cv=2).fit(table, CLASSES)
+    search = GridSearchCV(pipeline, {"fusedclassifier__linear__tol": [1e9, 1e-4]}, cv=2).fit(table, CLASSES)
+    assert search.best_params_ == {"fusedclassifier__linear__tol": 1e-4}
     assert search.best_estimator_[-1].fusion_.members_.tolist() == [0, 2]
     assert search.score(table, CLASSES) > 0.75
 

@@ -16,7 +16,7 @@ from polyfuse.core.rules import logistic
 def test_calibration_is_weighted_logistic_regression(prior):
     rng = np.random.default_rng(0)
     mated, others = rng.normal(2, 1, (2, 300)), rng.normal(0, 1, (2, 900))
-    weights, offset = calibration.fit_logistic(mated, others, prior)
+    weights, offset = calibration.fit_ratio(mated, others, prior)
     scale = np.sqrt(others.var(1) + 0.01 * (mated.mean(1) - others.mean(1)) ** 2)
     shares = np.repeat([prior / 300, (1 - prior) / 900], [300, 900]) * 5 * 300 / prior
     peer = LogisticRegression(solver="newton-cholesky", tol=1e-10)
@@ -30,7 +30,7 @@ def test_fits_in_threads_neither_warn_nor_touch_the_filters(monkeypatch):
     features, truth = rng.normal(size=(60, 30)) * np.logspace(0, 4, 30), np.arange(60) % 40  # Slow to fit.
 
     def fit(_):
-        calibration.fit_logistic(features[:30, :2].T, features[30:, :2].T)
+        calibration.fit_ratio(features[:30, :2].T, features[30:, :2].T)
         return logistic.fit_logistic(features, truth, np.ones(60), 40)[0]
 
     with warnings.catch_warnings(action="error"), monkeypatch.context() as patch:
