@@ -19,6 +19,9 @@ TAGS = {
     "Ensemble": "members.ensemble.Ensemble",
     "Prototypes": "members.prototypes.Prototypes",
     "TemplateMatchers": "members.templates.TemplateMatchers",
+    "Profile": "checks.profile.Profile",
+    "Histograms": "checks.histograms.Histograms",
+    "ClassShapes": "checks.class_shapes.ClassShapes",
     # Matchers
     "MatcherFuser": "matchers.matcher_fuser.MatcherFuser",
     "ScoreFusion": "matchers.fusion.ScoreFusion",
