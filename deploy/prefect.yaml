@@ -6,15 +6,15 @@ pull: [] # The code is installed, so there is none to fetch.
 
 deployments:
   - &flow
-    name: pool
+    name: evaluate-on-pool
     entrypoint: polyfuse.flows.evaluate
     work_pool:
       name: polyfuse
       job_variables:
         env:
           DO_NOT_TRACK: "1"
-  - { <<: *flow, entrypoint: polyfuse.flows.ingest }
-  - { <<: *flow, entrypoint: polyfuse.flows.diversity }
-  - { <<: *flow, entrypoint: polyfuse.flows.identify }
-  - { <<: *flow, entrypoint: polyfuse.flows.apply }
-  - { <<: *flow, entrypoint: polyfuse.flows.demo }
+  - { <<: *flow, name: ingest-on-pool, entrypoint: polyfuse.flows.ingest }
+  - { <<: *flow, name: diversity-on-pool, entrypoint: polyfuse.flows.diversity }
+  - { <<: *flow, name: identify-on-pool, entrypoint: polyfuse.flows.identify }
+  - { <<: *flow, name: apply-on-pool, entrypoint: polyfuse.flows.apply }
+  - { <<: *flow, name: demo-on-pool, entrypoint: polyfuse.flows.demo }

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from io import TextIOWrapper
-from typing import Any, NoReturn, cast, get_args, get_origin
+from typing import Any, NoReturn, cast
 
 import polyfuse.flows
 from polyfuse.core.errors import InputError, RunError
@@ -29,7 +29,7 @@ COMMANDS = {
 def program() -> NoReturn:
     """Run `main` with the settings that only the owner of a process may choose."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads are the only parallelism.
-    # A failure gets one message here; its traceback stays in the flow run's log.
+    # A failure gets one message here; Prefect's own lines stay in the flow run's log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     gc.set_threshold(200_000)  # Imports make a million objects that never die.
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # A name may not fit the encoding.
@@ -83,70 +83,19 @@ def _top_parser() -> argparse.ArgumentParser:
 
 
 def _run(command: str, arguments: Sequence[str]) -> None:
-    from polyfuse.flows.jobs.parameters import job_named, model_of, validated
+    from polyfuse.flows.cli.options import parsed
+    from polyfuse.flows.jobs.parameters import job_named
     from polyfuse.flows.report.observer import observed_by
     from polyfuse.flows.report.terminal import TerminalObserver
 
-    job = job_named(command)
-    model = model_of(job)
-    parser = argparse.ArgumentParser(
-        prog=f"polyfuse {command}", description=COMMANDS[command], allow_abbrev=False
-    )
-    _add_options(parser, model)
-    is_flow = command in polyfuse.flows.FLOWS
-    if is_flow:
-        parser.add_argument(
-            "--track", action="store_true", help="Run as a Prefect flow, on an embedded server if need be."
-        )
-    given = vars(parser.parse_intermixed_args(arguments))
-    tracked = is_flow and (given.pop("track") or os.environ.get("PREFECT_API_URL"))
-    values = validated(model, _nested(given))
+    job, is_flow = job_named(command), command in polyfuse.flows.FLOWS
+    parser = argparse.ArgumentParser(f"polyfuse {command}", description=COMMANDS[command], allow_abbrev=False)
+    values, tracked = parsed(parser, job, arguments, trackable=is_flow)
     with TerminalObserver() as terminal, observed_by(terminal):
-        if not tracked:
+        if not (tracked or (is_flow and os.environ.get("PREFECT_API_URL"))):
             job(**values)
             return
         from polyfuse.flows.tracking.connection import connected
 
         with connected():
             getattr(polyfuse.flows, command)(**values)
-
-
-def _add_options(parser: Any, model: Any, prefix: str = "") -> None:
-    """Required parameters are positional, except the output. A nested model's fields become options too."""
-    for name, field in model.model_fields.items():
-        if hasattr(field.annotation, "model_fields"):
-            _add_options(parser.add_argument_group(f"{name} plain files"), field.annotation, f"{name}.")
-            continue
-        if field.description is None:
-            continue
-        text, choices = field.description, _choices(field.annotation)
-        if choices:
-            text += f" Choices: {', '.join(choices)}."
-        if not field.is_required() and field.default not in (None, []) and field.annotation is not bool:
-            text += f" Default: {field.default}."
-        settings: dict[str, Any] = {"help": text.replace("%", "%%"), "default": argparse.SUPPRESS}
-        many, flag = get_origin(field.annotation) is list, "--" + name.replace("_", "-")
-        if name == "output":
-            parser.add_argument("-o", flag, required=field.is_required(), **settings)
-        elif field.is_required():
-            parser.add_argument(name, metavar=name.upper(), nargs="+" if many else None, **settings)
-        elif field.annotation is bool:
-            action = argparse.BooleanOptionalAction if field.default else "store_true"
-            parser.add_argument(flag, dest=prefix + name, action=action, **settings)
-        else:
-            action = "append" if many else "store"
-            parser.add_argument(flag, dest=prefix + name, metavar=name.upper(), action=action, **settings)
-
-
-def _choices(annotation: Any) -> list[str]:
-    if isinstance(annotation, str):
-        return [annotation]
-    return [choice for part in get_args(annotation) for choice in _choices(part)]
-
-
-def _nested(given: dict[str, Any]) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for key, value in given.items():
-        parent, _, name = key.rpartition(".")
-        (nested.setdefault(parent, {}) if parent else nested)[name] = value
-    return nested

@@ -1,6 +1,7 @@
 """`polyfuse demo`: the main job on data that every installation has."""
 
 import tempfile
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,18 @@ import numpy as np
 
 from polyfuse.flows.jobs.evaluate import evaluate
 from polyfuse.flows.jobs.options import Output, Overwrite, Workers
+from polyfuse.storage.parts import SUMMARY
+
+_FOLDER = "polyfuse-demo"
 
 
-def demo(
-    output: Output = "polyfuse-demo", overwrite: Overwrite = False, workers: Workers = None
-) -> dict[str, Any]:
+def demo(output: Output = _FOLDER, overwrite: Overwrite = False, workers: Workers = None) -> dict[str, Any]:
     """Evaluate 100 partial classifiers on scikit-learn's digits, over 200 bootstrap replicates."""
     from sklearn.datasets import load_digits
 
+    if output == _FOLDER and not overwrite:  # A second demo goes beside the first.
+        names = (f"{_FOLDER}-{number}".removesuffix("-1") for number in count(1))
+        output = next(name for name in names if not Path(name, SUMMARY).exists())
     digits = load_digits()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "digits.csv"

@@ -1,15 +1,18 @@
 """A job's signature as a pydantic model, which checks what the command line, a form or a caller gives."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from pydantic import BaseModel, ValidationError, create_model
+from pydantic.fields import FieldInfo
 
 from polyfuse.core.errors import InputError
 from polyfuse.flows.cluster.failures import without_credentials
+from polyfuse.storage.option_groups import Group
 
 Job = Callable[..., dict[str, Any]]
 
@@ -28,6 +31,43 @@ def model_of(job: Job) -> type[BaseModel]:
     return create_model("Parameters", **fields)
 
 
+@dataclass(frozen=True)
+class Option:
+    """A parameter as users meet it: a flag, or a field of a form."""
+
+    name: str
+    field: FieldInfo
+    group: Group
+    parent: str | None = None  # The parameter that gathers it with others, as `reading` does.
+
+
+def options_of(model: type[BaseModel]) -> list[Option]:
+    """Return the options in the order to show them: by group, with the required ones first."""
+
+    def found(model: Any, unmarked: Group, parent: str | None = None) -> Iterator[Option]:
+        for name, field in model.model_fields.items():
+            if hasattr(field.annotation, "model_fields"):
+                yield from found(field.annotation, Group.COLUMNS, name)
+            elif field.description:
+                marks = (mark for mark in field.metadata if isinstance(mark, Group))
+                yield Option(
+                    name, field, Group.USUAL if field.is_required() else next(marks, unmarked), parent
+                )
+
+    def place(option: Option) -> tuple[int, bool, bool]:
+        return list(Group).index(option.group), not option.field.is_required(), not option.parent
+
+    return sorted(found(model, Group.METHOD), key=place)
+
+
+def gathered(given: dict[Option, Any]) -> dict[str, Any]:
+    """Return the values of options as a job's parameters."""
+    parameters: dict[str, Any] = {}
+    for option, value in given.items():
+        (parameters.setdefault(option.parent, {}) if option.parent else parameters)[option.name] = value
+    return parameters
+
+
 def validated(model: type[BaseModel], given: dict[str, Any]) -> dict[str, Any]:
     """Return every parameter in its own type."""
     for name, value in given.items():
@@ -38,6 +78,8 @@ def validated(model: type[BaseModel], given: dict[str, Any]) -> dict[str, Any]:
     except ValidationError as error:
         first = error.errors()[0]
         name = [str(part) for part in first["loc"] if str(part).isidentifier()][-1]
+        if first["type"] == "missing":
+            raise InputError(f"`{name}` needs a value.") from None
         cause = first["msg"].removeprefix("Value error, ").rstrip(".")
         raise InputError(f"{name.replace('_', '-')} cannot be {first['input']!r}: {cause}.") from None
 

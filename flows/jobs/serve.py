@@ -8,7 +8,8 @@ from pydantic import Field
 def serve(
     port: Annotated[int, Field(ge=0, le=65535, description="The UI's port on 127.0.0.1; 0 for any.")] = 4200,
     scheduler: Annotated[
-        str | None, Field(description="The Dask scheduler that the forms offer (default: a local cluster).")
+        str | None,
+        Field(description="The Dask scheduler for runs that name none (default: a local cluster)."),
     ] = None,
     limit: Annotated[int, Field(ge=1, description="How many runs may be under way at once.")] = 2,
 ) -> dict[str, Any]:

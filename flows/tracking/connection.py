@@ -95,6 +95,10 @@ def require_server() -> None:
         ) from None
 
 
+def is_embedded() -> bool:
+    return bool(_embedded)
+
+
 def await_record(task: UUID | None) -> None:
     """A server learns of tasks through a queue, which an embedded one would take to its grave."""
     from prefect.client.orchestration import get_client

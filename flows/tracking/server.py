@@ -93,6 +93,8 @@ def _serve(listener: socket.socket) -> None:
     from filelock import FileLock
     from prefect.server.api.server import create_app
 
+    from polyfuse.flows.tracking.reports import WithReports
+
     # Two first starts at once would collide in the migration.
     first_in_line = FileLock(get_current_settings().home / "polyfuse-start.lock")
 
@@ -112,7 +114,7 @@ def _serve(listener: socket.socket) -> None:
                 threading.Timer(_SHUTDOWN_SECONDS, os._exit, [0]).start()
             return stop.is_set() or await super().on_tick(counter)
 
-    app = Retrying(create_app())
+    app = WithReports(Retrying(create_app()))
     config = uvicorn.Config(app, log_level="critical", lifespan="on", timeout_graceful_shutdown=1)
     Uvicorn(config).run([listener])
     os._exit(0)

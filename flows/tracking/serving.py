@@ -13,13 +13,12 @@ from prefect.settings import get_current_settings, temporary_settings
 import polyfuse.flows
 from polyfuse.core.errors import RunError
 from polyfuse.flows.tracking.connection import named_server, new_password, require_server, settings_for
+from polyfuse.flows.tracking.processes import Undertaker, hand_down
 from polyfuse.flows.tracking.server import Server, running
 
 if TYPE_CHECKING:
-    from prefect.deployments.runner import RunnerDeployment
     from prefect.runner import Runner
 
-DEPLOYMENT = "polyfuse"
 _POLL_SECONDS = 2
 
 
@@ -45,13 +44,19 @@ def serve_flows(port: int, scheduler: str | None, limit: int) -> None:
         require_server()
         from prefect.runner import Runner
 
+        from polyfuse.flows.tracking.deployments import deploy
+
         os.environ["PYTHONSAFEPATH"] = "1"  # A run must not import a stray numpy.py from this folder.
-        runner = Runner(DEPLOYMENT, query_seconds=_POLL_SECONDS, limit=limit)
+        hand_down(scheduler)
+        runner = Runner("polyfuse", query_seconds=_POLL_SECONDS, limit=limit)
+        undertaker = Undertaker()
+        if server:
+            undertaker.after_restart()
         for flow in flows:
-            runner.add_deployment(_deployment(flow, scheduler))
+            deploy(flow, runner)
         print(f"Serving {', '.join(polyfuse.flows.FLOWS)} at {page}", *filter(None, [hint]), sep="\n")
         print(f"Relative paths start from {Path.cwd()}. Ctrl-C stops.", flush=True)
-        asyncio.run(_run_until_stopped(runner, server))
+        asyncio.run(_run_until_stopped(runner, server, undertaker))
 
 
 def _kept_password(home: Path) -> tuple[str, str]:
@@ -65,29 +70,7 @@ def _kept_password(home: Path) -> tuple[str, str]:
     return password, f"Log in with {password}" if sys.stdout.isatty() else f"The password is in {path}"
 
 
-def _deployment(flow: Any, scheduler: str | None) -> "RunnerDeployment":
-    """Schedules and default parameters that were set in the UI outlive a restart."""
-    from prefect.client.orchestration import get_client
-    from prefect.deployments.runner import RunnerDeployment
-    from prefect.exceptions import ObjectNotFound
-    from prefect.types.entrypoint import EntrypointType
-
-    parameters: dict[str, Any] = {}
-    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-        earlier = client.read_deployment_by_name(f"{flow.name}/{DEPLOYMENT}")
-        parameters = {
-            name: value for name, value in earlier.parameters.items() if name in flow.parameters.properties
-        }
-    if scheduler and "scheduler" in flow.parameters.properties:
-        parameters["scheduler"] = scheduler
-    deployment = RunnerDeployment.from_flow(
-        flow, DEPLOYMENT, parameters=parameters, entrypoint_type=EntrypointType.MODULE_PATH
-    )
-    deployment.model_fields_set.discard("schedules")  # The server keeps what is not sent.
-    return deployment
-
-
-async def _run_until_stopped(runner: "Runner", server: Server | None) -> None:
+async def _run_until_stopped(runner: "Runner", server: Server | None, undertaker: Undertaker) -> None:
     """On Ctrl-C the runner cancels its runs and pauses the schedules, while the server is still up."""
     signal.signal(signal.SIGINT, runner.handle_sigterm)
     serving = asyncio.ensure_future(runner.start())
@@ -95,4 +78,5 @@ async def _run_until_stopped(runner: "Runner", server: Server | None) -> None:
         await asyncio.wait([serving], timeout=1)
         if server and server.process.poll() is not None:
             raise RunError("The Prefect server has stopped.")
+        await asyncio.to_thread(undertaker.look)
     serving.result()

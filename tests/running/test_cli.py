@@ -17,7 +17,6 @@ from polyfuse.storage.reading import Reading
 HEAVY = {"dask", "distributed", "duckdb", "numba", "numpy", "obstore", "pandas", "prefect", "pyarrow"}
 HEAVY |= {"pydantic", "rich", "scipy", "sklearn", "zarr"}
 READING = Reading()
-LEARNT = ["classes", "roles", "binary", "trials"]  # From earlier files, and so no options.
 
 
 def imported_by(*arguments):
@@ -66,9 +65,7 @@ def test_every_option_is_described(command, capsys):
     assert ("--track" in capsys.readouterr().out) == (command in polyfuse.flows.FLOWS)
     job = parameters.job_named(command)
     fields = {**parameters.model_of(job).model_fields, **Reading.model_fields}
-    assert [name for name, field in fields.items() if not field.description] == ["reading"] * (
-        "reading" in fields
-    ) + LEARNT
+    assert {name for name, field in fields.items() if not (field.description or field.exclude)} <= {"reading"}
     assert inspect.getdoc(job)
 
 
@@ -145,3 +142,15 @@ def test_a_lack_of_threads_is_not_taken_for_a_damaged_store(small, polyfuse, mon
 
     monkeypatch.setattr("zarr.Array.__getitem__", refuse)
     assert "Memory ran out" in polyfuse("inspect", small.store, status=1).err
+
+
+def test_a_second_demo_goes_beside_the_first(polyfuse, monkeypatch, tmp_path):
+    def evaluate(data, output, **_):
+        Path(output).mkdir(exist_ok=True)
+        Path(output, "summary.json").touch()
+
+    monkeypatch.setattr("polyfuse.flows.jobs.demo.evaluate", evaluate)
+    monkeypatch.chdir(tmp_path)
+    for options in ([], [], ["--overwrite"]):
+        polyfuse("demo", *options)
+    assert sorted(os.listdir()) == ["polyfuse-demo", "polyfuse-demo-2"]

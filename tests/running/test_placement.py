@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from polyfuse.flows.tracking.placement import place
+from polyfuse.storage.folder import Folder
+from polyfuse.storage.series import run_at
 
 DUE = datetime.datetime(2027, 3, 1, 3, tzinfo=datetime.timezone(datetime.timedelta(hours=1)))
 NAME = "2027-03-01T020000Z-0000ab"
@@ -17,18 +19,18 @@ def flow_run(scheduled=True):
 
 
 @pytest.mark.parametrize(
-    ("job", "output", "options", "placed"),
+    ("output", "options", "placed"),
     [
-        ("evaluate", "nightly", {"overwrite": True}, f"nightly/{NAME}"),
-        ("apply", "out/decisions.csv", {}, f"out/{NAME}/decisions.csv"),
-        ("ingest", "store", {}, f"store/{NAME}"),
-        ("ingest", "store", {"append": True}, "store"),
+        ("nightly", {"overwrite": True}, f"nightly/{NAME}"),
+        ("out/decisions.csv", {"run": "saved"}, f"out/{NAME}/decisions.csv"),
+        ("store", {"append": False}, f"store/{NAME}"),
+        ("store", {"append": True}, "store"),
     ],
 )
-def test_a_scheduled_run_gets_a_place_of_its_own(tmp_path, job, output, options, placed):
+def test_a_scheduled_run_gets_a_place_of_its_own(tmp_path, output, options, placed):
     values = {"output": str(tmp_path / output), "overwrite": False, **options}
-    assert place(job, values, flow_run()) == ({**values, "output": str(tmp_path / placed)}, None)
-    assert place(job, values, flow_run(scheduled=False)) == (values, None)
+    assert place(values, flow_run()) == ({**values, "output": str(tmp_path / placed)}, None)
+    assert place(values, flow_run(scheduled=False)) == (values, None)
 
 
 def test_the_run_before_is_the_latest_that_is_earlier_and_finished(tmp_path):
@@ -42,4 +44,6 @@ def test_the_run_before_is_the_latest_that_is_earlier_and_finished(tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "summary.json").write_text("{}")
     (tmp_path / "2027-02-28T020000Z-000003/.partial").mkdir(parents=True)
-    assert place("evaluate", {"output": str(tmp_path)}, flow_run())[1] == str(tmp_path / finished[1])
+    assert place({"output": str(tmp_path)}, flow_run())[1] == str(tmp_path / finished[1])
+    assert run_at(Folder.at(tmp_path)) == Folder.at(tmp_path / finished[2])
+    assert run_at(Folder.at(tmp_path / finished[0])) == Folder.at(tmp_path / finished[0])
