@@ -10,6 +10,7 @@ from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.migrations import from_format_1
 from polyfuse.storage.run import FUSER, read_summary
+from polyfuse.storage.series import run_at
 
 
 def save_model(model: Model, target: Arrays) -> None:
@@ -36,7 +37,7 @@ def load_model(arrays: Arrays) -> Model:
 
 def model_in(run: str | os.PathLike[str]) -> Arrays:
     """Return where a finished run keeps its model."""
-    folder = Folder.at(run)
+    folder = run_at(Folder.at(run))
     summary, arrays = read_summary(folder), Arrays(folder / FUSER)
     if (job := summary.get("job")) and FUSER not in folder.names():
         raise InputError(

@@ -21,11 +21,14 @@ from polyfuse.storage.folder import Folder
 from polyfuse.storage.models import load_model, model_in
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.run import plain, read_summary
+from polyfuse.storage.series import run_at
 from polyfuse.storage.temporary import temporary_folder
 
 
 def apply(
-    run: Annotated[Location, Field(description="The folder that evaluate or identify wrote.")],
+    run: Annotated[
+        Location, Field(description="The folder that evaluate or identify wrote, or their schedule's.")
+    ],
     data: Data,
     output: Annotated[Location, Field(description="The decisions: a .csv, .csv.gz, .parquet or .zarr.")],
     reading: Reading = Reading(),
@@ -41,8 +44,9 @@ def apply(
     ] = False,
 ) -> dict[str, Any]:
     """Run a saved fuser or gallery on new data."""
-    folder, fuser = Folder.at(run), model_in(run)
-    guard_decisions(output, overwrite=overwrite, inputs=[run, *data, reading.truth])
+    folder = run_at(Folder.at(run))
+    fuser = model_in(folder.uri)
+    guard_decisions(output, overwrite=overwrite, inputs=[folder.uri, *data, reading.truth])
     summary = read_summary(folder)
     model = load_model(fuser)
     reading = reading.after(model.habits)
