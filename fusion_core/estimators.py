@@ -191,10 +191,13 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._table(X, labels, rule)
 
     def _has_fractions(self, X: Array) -> bool:
-        if X.dtype.kind not in "fO":
-            return False
-        numbers = as_numbers(X if X.dtype.kind == "f" else factorize(X)[1])
-        return bool(((numbers > np.floor(numbers)) & (numbers != self.reject_label)).any())
+        def among(values: Array) -> bool:
+            numbers = as_numbers(values)
+            fractions = numbers[numbers > np.floor(numbers)]
+            return bool((fractions != self.reject_label).any())
+
+        # Finding the distinct values is quick for labels, and the first rows spare it for probabilities.
+        return X.dtype.kind in "fO" and (among(X[:16]) or among(factorize(X)[1]))
 
     def _learn_columns(self, numbers: Array) -> None:
         headings = list(getattr(self, "feature_names_in_", [""] * numbers.shape[1]))

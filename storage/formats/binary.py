@@ -1,11 +1,11 @@
 """Members that give one number a sample: the probability of one of two classes."""
 
-import re
 from collections.abc import Callable
 
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.columns import GENERIC_HEADING, NEGATIVE_AND_POSITIVE
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.names import match_labels, names_of
 from polyfuse.storage.formats.labels import sorted_names
@@ -13,15 +13,6 @@ from polyfuse.storage.formats.tables import Table
 from polyfuse.storage.formats.text import is_number, number
 from polyfuse.storage.reading import Reading
 
-_NEGATIVE_AND_POSITIVE = {
-    ("0", "1"),
-    ("-1", "1"),
-    ("false", "true"),
-    ("no", "yes"),
-    ("neg", "pos"),
-    ("negative", "positive"),
-}
-_GENERIC = re.compile(r"^(y_?)?(p|(pred|prob)[a-z]*|score|output)([_ .]|$)", re.I)  # No member's name.
 _ROUNDING = 0.1
 SLACK = 1e-5  # How far sums in float32 may take a probability beyond 0 or 1.
 
@@ -32,7 +23,7 @@ def are_members(table: Table, columns: list[int], classes: set[str]) -> bool:
     if not 0 < len(classes) <= 2 or set(names) <= classes:
         return False
     if len(names) == 1:
-        return not _GENERIC.match(names[0])
+        return not GENERIC_HEADING.match(names[0])
     numbered = all(map(is_number, names))
     if numbered and len(names) == 2 and table.is_text and table.has_header:
         return False
@@ -74,11 +65,11 @@ def name_classes(heading: str, truth: list[str], reading: Reading, where: object
             f"{listing(classes)}. Give a member one column of labels, or a column for each "
             "class, named after it. Leave other columns out with --ignore."
         )
-    named = match_labels([heading, _GENERIC.sub("", heading)], classes).max()
+    named = match_labels([heading, GENERIC_HEADING.sub("", heading)], classes).max()
     if named < 0 and reading.positive is not None:
         if (named := match_labels([reading.positive.strip()], classes)[0]) < 0:
             raise InputError(f"--positive is {reading.positive!r}, and the classes are {listing(classes)}.")
-    elif named < 0 and tuple(map(str.lower, classes)) not in _NEGATIVE_AND_POSITIVE:
+    elif named < 0 and tuple(map(str.lower, classes)) not in NEGATIVE_AND_POSITIVE:
         raise InputError(
             f"{where} has the probability of one class, which may be either of {listing(classes)}. "
             "Name it with --positive."
