@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from polyfuse.core.errors import InputError
-from polyfuse.flows.jobs.inputs import read_files
+from polyfuse.flows.jobs.inputs import open_store, read_files
 from polyfuse.flows.jobs.parameters import validated
 from polyfuse.storage.in_memory import InMemory
 from polyfuse.storage.memory_writer import MemoryWriter
@@ -14,7 +14,8 @@ from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store, is_store
 
 _COLUMNS = ("id", "group", "time", "by")  # Options that name a column, or give its values.
-_LISTS = ("ignore", "distance", "matcher", "failure_code")
+_LISTS = ("ignore", "distance", "matcher", "failure_code", "quality")
+_OF_STORES = ("by", "quality", "subject_pattern")
 
 
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -26,16 +27,20 @@ def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, An
 def read_held(data: Any, truth: Any, options: dict[str, Any], habits: dict[str, Any] | None = None) -> Store:
     """Read data in memory, or at a path. `habits` say how earlier data was read."""
     if _is_path(data) and is_store(os.fspath(data)):
-        return Store.open(data)
+        return open_store(os.fspath(data), _reading({k: v for k, v in options.items() if k in _OF_STORES}))
     given = {name: value for name, value in options.items() if name in _COLUMNS and np.ndim(value)}
     if given and (truth is None or _is_path(truth) or np.ndim(truth) != 1):
         raise InputError(f"With values for `{next(iter(given))}`, pass the true classes as a vector too.")
-    named = {name: _as_option(name, value) for name, value in options.items() if name not in given}
+    named = {name: value for name, value in options.items() if name not in given}
     named |= {"by": "by"} if "by" in given else {}
     if truth is not None:
         named["truth"] = _source("truth", {"label": truth, **given} if given else truth)
-    reading = Reading(**validated(Reading, named)).after(habits or {})
+    reading = _reading(named).after(habits or {})
     return read_files([_source("data", data)], reading, MemoryWriter(), None)
+
+
+def _reading(options: dict[str, Any]) -> Reading:
+    return Reading(**validated(Reading, {name: _as_option(name, value) for name, value in options.items()}))
 
 
 def _is_path(value: Any) -> bool:
@@ -49,6 +54,8 @@ def _source(name: str, value: Any) -> str | InMemory:
 def _as_option(name: str, value: Any) -> Any:
     """Return a value as the command line would give it."""
     value = value.item() if isinstance(value, np.generic) else value
+    if name == "subjects" and value is not None:
+        return _source(name, value)
     if name in _LISTS and not np.ndim(value):
         return [value]
     return str(value) if name in ("positive", "reject_label") and value is not None else value

@@ -33,8 +33,13 @@ def append_samples(old: Store, new: Store, writer: StoreWriter) -> Store:
         if (name in old) != (name in new):
             holder = "store has" if name in old else "new files have"
             raise InputError(f"Only the {holder} {name}s: both must have them, or neither.")
+    if old.manifest.get("by") != new.manifest.get("by"):
+        raise InputError(f"Pass `by` as when the store was made: it has {old.manifest.get('by') or 'none'}.")
+    if "quality" in old or "quality" in new:
+        raise InputError("Scores with `quality` cannot be appended. Ingest all the files together.")
     if "id" in old:
         _append_ids(stores, writer)
+    _append_groups(stores, writer, "by")
     details = {name: value for name, value in old.manifest.items() if name not in _OWN_FIELDS}
     if "id" not in old:
         details["batches"] = [*_batches(old), new.digest]
@@ -80,12 +85,12 @@ def _append_codes(stores: Pair, name: str, places: list[Array], writer: StoreWri
         writer.append(name, recode(codes, own), ["sample"])
 
 
-def _append_groups(stores: Pair, writer: StoreWriter) -> list[Array]:
-    if "group" not in stores[0]:
+def _append_groups(stores: Pair, writer: StoreWriter, name: str = "group") -> list[Array]:
+    if name not in stores[0]:
         return []
-    names, places = _unite([names_of(store.read("group_name")) for store in stores])
-    writer.put("group_name", names, ["group_name"])
-    _append_codes(stores, "group", places, writer)
+    names, places = _unite([names_of(store.read(f"{name}_name")) for store in stores])
+    writer.put(f"{name}_name", names, [f"{name}_name"])
+    _append_codes(stores, name, places, writer)
     return places
 
 

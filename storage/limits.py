@@ -23,6 +23,7 @@ MEMBERS = Limit(10_000, "members", "Is the table transposed? Each row must be on
 VIEWS = Limit(1_000, "views", "Each file is a view of the same samples; add samples with --append.")
 IDENTITIES = Limit(10_000_000, "classes", "Does --label name the right column?")
 CLASSES = Limit(30_000, "different labels", "Does a column hold ids or scores? Use --id or --ignore.")
+BY_VALUES = Limit(1_000, "different values", "To give figures by it, put them into fewer groups.")
 SCORES_PER_SAMPLE = Limit(2**24, "scores a sample (members x classes)", "Give labels, or fewer members.")
 COLUMNS = Limit(20_000, "columns", "Each row must be one sample. Wider features can be saved as npy.")
 ARRAY_COLUMNS = Limit(1_000_000, "columns", "Each row must be one sample.")

@@ -32,6 +32,11 @@ class Reading(BaseModel):
     truth: Annotated[
         str | SkipJsonSchema[InstanceOf[InMemory]] | None, Field(description="A file with the truth.")
     ] = None
+    by: Annotated[str | None, Field(description="A column to give figures for each value of.")] = None
+    subjects: Annotated[
+        str | SkipJsonSchema[InstanceOf[InMemory]] | None,
+        Field(description="A table with a row a subject, which holds the column named as by."),
+    ] = None
     ignore: Annotated[list[str], Field(description="A column to leave out.")] = []
     reject_label: Annotated[str | None, Field(description="The output that means rejection.")] = None
     positive: Annotated[
@@ -42,6 +47,14 @@ class Reading(BaseModel):
     matcher: Annotated[
         list[str], Field(description="A matcher's column, in a table of comparisons without labels or pairs.")
     ] = []
+    quality: Annotated[
+        list[str],
+        Field(description="A column or file that measures quality: it steers the matchers' fusion."),
+    ] = []
+    subject_pattern: Annotated[
+        str | None,
+        Field(description="A regular expression that finds the subject in the id of a probe or reference."),
+    ] = None
     probes: Annotated[
         Literal["rows", "columns", "first", "second"] | None,
         Field(description="The probes: a matrix's rows (default) or columns; a list's first or second ids."),
@@ -64,5 +77,10 @@ class Reading(BaseModel):
 
     def after(self, habits: dict[str, Any]) -> "Reading":
         """Return these options, and for those that are not set, how earlier files were read."""
-        given = self.model_dump(exclude_defaults=True, exclude={"truth"})
-        return Reading(**habits | given, truth=self.truth, remembered=sorted(habits.keys() - given))
+        given = self.model_dump(exclude_defaults=True, exclude={"truth", "subjects"})
+        return Reading(
+            **habits | given,
+            truth=self.truth,
+            subjects=self.subjects,
+            remembered=sorted(habits.keys() - given),
+        )

@@ -37,6 +37,7 @@ class Store(Dataset):
     | `id` | sample | any; absent if the files had no ids |
     | `truth` | sample | any; codes into `class`, MISSING where unlabelled; absent if there are no labels |
     | `group` | sample | any; codes 0..G-1 into `group_name`; absent without groups |
+    | `by` | sample | any; codes into `by_name`, MISSING if blank; the manifest's `by` names the column |
     | `spoof` | sample | trials; true for an attack, whose `truth` is non-mated; absent if there is none |
     | `features_<i>`, `feature_<i>` | sample, feature_<i>; the column names | features |
     | `pupils` | sample, eye, axis | features of irises or faces; x and y in the image |
@@ -140,6 +141,7 @@ class StoreWriter(RowWriter):
         self._root = root
         self.version = f"v{int(time.time())}-{uuid.uuid4().hex[:8]}"
         self.published = False
+        self.details: dict[str, Any] = {}  # For the manifest, beside those given to `publish`.
         self._hashes: dict[str, Any] = defaultdict(hashlib.sha256)
         super().__init__(Arrays(root / self.version))
 
@@ -174,6 +176,7 @@ class StoreWriter(RowWriter):
                 repr((kind, origin, details.get("views"), content)).encode()
             ).hexdigest(),
             "arrays": self._layout,
+            **self.details,
             **details,
         }
         return self._commit(manifest)

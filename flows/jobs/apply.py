@@ -46,7 +46,7 @@ def apply(
     """Run a saved fuser or gallery on new data."""
     folder = run_at(Folder.at(run))
     fuser = model_in(folder.uri)
-    guard_decisions(output, overwrite=overwrite, inputs=[folder.uri, *data, reading.truth])
+    guard_decisions(output, overwrite=overwrite, inputs=[folder.uri, *data, reading.truth, reading.subjects])
     summary = read_summary(folder)
     model = load_model(fuser)
     reading = reading.after(model.habits)

@@ -25,7 +25,7 @@ def diversity(
     scheduler: Scheduler = None,
 ) -> dict[str, Any]:
     """Measure how much each pair of members repeats the other, and group the redundant ones."""
-    paths = [*data, reading.truth]
+    paths = [*data, reading.truth, reading.subjects]
     with start(
         "diversity", output, paths, overwrite=overwrite, scheduler=scheduler, workers=workers
     ) as session:

@@ -81,7 +81,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Compare fusion rules on held-out data, and save the best fuser."""
     request = Request.among(locals())
-    paths = [*data, reading.truth]
+    paths = [*data, reading.truth, reading.subjects]
     with start(
         "evaluate", output, paths, overwrite=overwrite, scheduler=scheduler, workers=workers
     ) as session:

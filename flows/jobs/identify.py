@@ -65,7 +65,7 @@ def identify(
     scheduler: Scheduler = None,
 ) -> dict[str, Any]:
     """Enrol a gallery, rank its users for each probe, and save the gallery for `apply`."""
-    paths = [gallery, probes, reading.truth]
+    paths = [gallery, probes, reading.truth, reading.subjects]
     with start(
         "identify", output, paths, overwrite=overwrite, scheduler=scheduler, workers=workers
     ) as session:

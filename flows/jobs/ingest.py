@@ -41,7 +41,7 @@ def ingest(
         raise InputError("--contact-sheet is for images.")
     root = Folder.at(output)
     append = append and MANIFEST in root.names()
-    inputs = [*paths, reading.truth]
+    inputs = [*paths, reading.truth, reading.subjects]
     sheet = None
     if contact_sheet:
         from polyfuse.storage.contact_sheet import ContactSheet

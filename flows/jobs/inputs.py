@@ -21,9 +21,19 @@ TABLE_KINDS = ("features", "outputs", "scores")
 def open_data(data: list[str], reading: Reading, scratch: Folder, executor: "Executor") -> Store:
     """Open a store, or ingest plain files into `scratch`."""
     if len(data) == 1 and (data[0].startswith("s3://") or is_store(data[0])):
-        return Store.open(data[0])
+        return open_store(data[0], reading)
     with write_store(scratch, overwrite=True) as writer:
         return read_files(data, reading, writer, executor)
+
+
+def open_store(location: str, reading: Reading) -> Store:
+    """Refuse an option that asks for more than the store was made with."""
+    store = Store.open(location)
+    made = store.manifest | {"quality": store.habits.get("quality", [])[: len(reading.quality)]}
+    for name in ("by", "quality", "subject_pattern"):
+        if name not in reading.remembered and getattr(reading, name) not in (None, made.get(name)):
+            raise InputError(f"{location} is a store, made without this `{name}`. Pass that to ingest.")
+    return store
 
 
 def read_files(
@@ -51,7 +61,10 @@ def read_files(
 def _read_tables(paths: Sequence[str | InMemory], reading: Reading, writer: StoreWriter) -> Store:
     from polyfuse.storage.formats.kinds import guess_kind
 
-    kind = reading.kind or guess_kind(paths, reading)
+    for_scores = [name for name in ("quality", "subject_pattern") if getattr(reading, name)]
+    kind = reading.kind or ("scores" if for_scores else guess_kind(paths, reading))
+    if for_scores and kind != "scores":
+        raise InputError(f"`{for_scores[0]}` is for matchers' scores, and the files are read as {kind}.")
     ingest = getattr(import_module(f"polyfuse.storage.formats.{kind}"), f"ingest_{kind}")
     store: Store = ingest(paths, reading, writer)
     return store

@@ -26,7 +26,7 @@ def matcher_labels(workspace: Workspace, data: Dataset) -> Dataset:
 
 def _decisions(data: Dataset) -> tuple[Array, Array]:
     most = min(_COMPARISONS, _SCORES // data.shape("member")[0])
-    examples = Panel.of_everyone(data).examples(most)
+    examples = Panel.of_everyone(data).examples(most).matchers
     scores = np.hstack([examples.non_mated, examples.mated])
     thresholds = [
         np.inf if np.isnan(mated).all() or np.isnan(others).all() else Det(mated, others).at_eer().threshold

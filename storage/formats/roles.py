@@ -21,7 +21,7 @@ ROW_NUMBERS = re.compile(
     r"(unnamed: ?\d+(\.\d+)?|index|idx|level_0|__index_level_\d+__|row|rowid|no\.|#)?", re.I
 )
 IDENTIFIER = re.compile(r"(?i:id\d?|id[-_ .][a-z]+|.*[-_ .](id|uuid))|.*[a-z]I[dD]")
-_OPTIONS = ("label", "id", "group", "member")  # Each of these roles has an option of its name.
+_OPTIONS = ("label", "id", "group", "member", "by")  # Each of these roles has an option of its name.
 _QUANTITY = re.compile(r"\W*[\d.,' ]+[^\w-]*|\W*\d+(\.\d+ ?| )[^\d.]{1,4}")  # Such as $5, (0.2) or 3 kg.
 _FEW_ROWS = 10  # Fewer rows may rise, or all differ, by chance.
 _MOST_KEYS = 3  # More columns of numbers that all differ are measurements.
@@ -107,7 +107,8 @@ def roles_by_option(table: Table, reading: Reading, *, is_truth: bool = False) -
 
 def check_options(reading: Reading, found: set[str], table: Table) -> None:
     """Refuse an option that named a column of no file."""
-    for wanted in (*(getattr(reading, role) for role in _OPTIONS), *reading.ignore):
+    in_data = [role for role in _OPTIONS if not (role == "by" and reading.subjects)]
+    for wanted in (*(getattr(reading, role) for role in in_data), *reading.ignore):
         if wanted is not None and wanted not in found:
             table.column(wanted)
 

@@ -13,6 +13,7 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.names import ABSENT_WORDS, recode
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
+from polyfuse.storage.formats.by_column import by_title, look_up, write_by
 from polyfuse.storage.formats.labels import Vocabulary, near_twins, sorted_names
 from polyfuse.storage.formats.roles import (
     ROW_NUMBERS,
@@ -101,6 +102,7 @@ class Samples:
         self.notes: list[str] = []
         self.roles: dict[str, str] = {}  # Of the columns that options named, for tomorrow's files.
         self.truth, self._groups = _Shared("label", most_classes), _Shared("group")
+        self._by = _Shared(by_title(reading))
         self._reading = reading
         self._first: Table | None = None
         self._ids: Column = None
@@ -173,7 +175,7 @@ class Samples:
         self.notes += roles.notes
         self._options |= roles.options
         self.roles |= roles.named
-        targets = {"label": self.truth, "group": self._groups}
+        targets = {"label": self.truth, "group": self._groups, "by": self._by}
         shared = [(roles.columns[role], target) for role, target in targets.items() if role in roles.columns]
         by_id = roles.id is not None and (long or self._ids is not None)
         key = [at for at in (roles.id, *(() if by_id else roles.witnesses)) if at is not None]
@@ -350,7 +352,19 @@ class Samples:
             ordered_groups, places = sorted_names(names)
             writer.put("group_name", ordered_groups, ["group_name"])
             writer.put("group", places[groups], ["sample"])
+        if self._reading.subjects or self._by.is_given:
+            write_by(writer, self._by.what, *self._values_by(kept), self.notes)
         return ordered
+
+    def _values_by(self, kept: Array) -> tuple[list[str], Array]:
+        """Without groups, each sample is a subject of its own."""
+        if not self._reading.subjects:
+            return self._by.used(kept)
+        if self._groups.is_given:
+            return look_up(self._reading, *self._groups.used(kept))
+        return look_up(
+            self._reading, [] if self._ids is None else self._ids.to_pylist(), np.flatnonzero(kept)
+        )
 
 
 def _whole_ids(table: Table, parts: list[Column]) -> Column:

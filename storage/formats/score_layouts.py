@@ -36,12 +36,13 @@ class Layout:
     is_matrix: bool = False
     kind: int | None = None  # In a file that holds only one kind of comparison.
     is_guessed: bool = False  # Only the columns' order says which ids are the probes.
+    qualities: list[int] = field(default_factory=list)
 
     def __str__(self) -> str:
         """Say what each column was read as, in their order."""
         names = self.table.names if self.table.has_header else [""] * len(self.table.names)
         read = {at: _SPOKEN.get(role, role) for role, at in self.roles.columns.items()}
-        read |= dict.fromkeys(self.scores, "score")
+        read |= dict.fromkeys(self.scores, "score") | dict.fromkeys(self.qualities, "quality")
         roles = ((read.get(at, "unused"), name) for at, name in enumerate(names[:_MOST_SAID]))
         said = [f"{role} ({name!r})" if name and word(name) != word(role) else role for role, name in roles]
         return ", ".join(said + ["..."] * (len(names) > _MOST_SAID))
@@ -66,7 +67,14 @@ def with_roles(table: Table, reading: Reading, *, is_truth: bool = False, is_lis
         table = open_table(table.path, reading.model_copy(update={"header": False}))
     roles = roles_by_option(table, reading, is_truth=is_truth)
     roles.give_by_name(table, NAMES)
-    return Layout(table, roles)
+    wanted = set(map(word, reading.quality)) if table.has_header and not is_truth else set()
+    qualities = [at for at in roles.data if word(table.names[at]) in wanted] if wanted else []
+    # A file with no other numbers is read as a matcher's would be.
+    others = (at for at in roles.data if at not in qualities and not ROW_NUMBERS.fullmatch(table.names[at]))
+    if not qualities or not any(holds_numbers(table, at) for at in others):
+        return Layout(table, roles)
+    roles.data = [at for at in roles.data if at not in qualities]
+    return Layout(table, roles, qualities=qualities)
 
 
 def _half(name: str) -> tuple[str, int | None]:
@@ -85,7 +93,16 @@ def _half(name: str) -> tuple[str, int | None]:
 def _starts_with_data(table: Table, reading: Reading, is_list: bool) -> bool:
     """A header has a known name, or a name over a column of numbers or labels, or ids over scores."""
     names, columns = table.names, range(len(table.names))
-    options = (reading.id, reading.label, reading.group, reading.member, *reading.ignore, *reading.roles)
+    options = (
+        reading.id,
+        reading.label,
+        reading.group,
+        reading.member,
+        reading.by,
+        *reading.quality,
+        *reading.ignore,
+        *reading.roles,
+    )
     known = _HEADINGS | {word(name) for name in options if name and not is_number(name)}
     if not names[0] or _counts_up(table) or not known.isdisjoint(map(word, names)):
         return False
@@ -121,7 +138,7 @@ def _lay_out(layout: Layout, reading: Reading, trial_words: Collection[str], *, 
         return _matrix(layout, reading)
     scores, is_guessed = settle_list(table, roles, reading, is_half=layout.kind is not None, alone=alone)
     heading = table.names[scores[0]] if len(scores) == 1 and table.has_header else ""
-    is_named = word(heading) in set(map(word, reading.matcher)) - set(SCORE_NAMES)
+    is_named = word(heading) in set(map(word, reading.matcher + reading.quality)) - set(SCORE_NAMES)
     return replace(layout, scores=scores, is_guessed=is_guessed, name=heading if is_named else layout.name)
 
 

@@ -3,6 +3,7 @@
 import math
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -21,7 +22,7 @@ from polyfuse.storage.formats.score_words import KINDS, MATED, NO_ATTACK, NON_MA
 from polyfuse.storage.reading import Reading
 
 NONE = np.empty(0, np.int8)
-_COLUMNS = ("scores", "probes", "references", "mated", "spoof", "witness")
+_COLUMNS = ("scores", "probes", "references", "mated", "spoof", "by", "witness")
 _SAMPLE = 2**11
 _PADDING = "-1"  # What FAISS puts in a candidate list that it cannot fill.
 _SPILL_BYTES = 2**27
@@ -38,8 +39,10 @@ class Sheet:
     references: Array = field(default_factory=NONE.copy)
     mated: Array = field(default_factory=NONE.copy)  # 1, 0 or MISSING for each trial.
     spoof: Array = field(default_factory=NONE.copy)
+    by: Array = field(default_factory=NONE.copy)  # Codes into `Names.by`.
     witness: Array = field(default_factory=NONE.copy)  # A hash of each row's other text, if it has no ids.
     repeats: bool = False  # The ids are subjects, so a pair may come more than once.
+    quality: str = ""  # The heading, if these are no scores but a quality beside the member's.
     listed: bool = False  # These are the candidate lists of searches, however few of all pairs they hold.
 
     @property
@@ -64,6 +67,8 @@ class Names:
     subject: Vocabulary = field(default_factory=Vocabulary)
     probe_subjects: list[tuple[Array, Array]] = field(default_factory=list)
     reference_subjects: list[tuple[Array, Array]] = field(default_factory=list)
+    by: Vocabulary = field(default_factory=Vocabulary)
+    probe_by: list[tuple[Array, Array]] = field(default_factory=list)  # Where a row is a probe.
     by_position: bool = False  # Some matrix had no ids.
     equal_ids_mate: bool = True  # Unless the files say otherwise.
 
@@ -107,13 +112,17 @@ class Cells:
 
 
 def read_sheets(layouts: list[Layout], reading: Reading, names: Names, notes: list[str]) -> list[Sheet]:
-    """Files whose header says which ids are the probes come first, and the others are turned to suit."""
+    """Files whose header says which ids are the probes come first, and the others are turned to suit.
+
+    The sheets of qualities follow those of the matchers.
+    """
+    qualities: dict[tuple[str, str], Sheet] = {}
     sheets: dict[str, Sheet] = {}
     halves: dict[str, Sheet] = {}
-    probe_headings = set[str]()
+    probe_headings, wanted = set[str](), set(map(word, reading.quality))
     for layout in sorted(layouts, key=lambda layout: (layout.kind == NON_MATED, layout.is_guessed)):
         if layout.is_matrix:
-            found = [_matrix(layout, reading, names)]
+            found = _matrix(layout, reading, names)
         else:
             columns, scores = read_columns(layout)
             first = next(iter(sheets.values()), None)
@@ -122,6 +131,16 @@ def read_sheets(layouts: list[Layout], reading: Reading, names: Names, notes: li
             if layout.table.has_header and layout.roles.id is not None:
                 probe_headings.add(layout.table.names[layout.roles.id])
             found = _trials(layout, columns, scores, names, notes)
+        found = [
+            replace(one, quality=one.member) if word(one.member) in wanted and not one.quality else one
+            for one in found
+        ]
+        for sheet in (sheet for sheet in found if sheet.quality):
+            half = qualities.get((sheet.member, sheet.quality))
+            qualities[sheet.member, sheet.quality] = (
+                _stack(half, sheet) if half and layout.kind == NON_MATED else sheet
+            )
+        found = [sheet for sheet in found if not sheet.quality]
         for sheet in found:
             if len(found) > 1 and len({layout.name for layout in layouts}) > 1:
                 sheet = replace(sheet, member=f"{layout.name}:{sheet.member}")
@@ -136,7 +155,20 @@ def read_sheets(layouts: list[Layout], reading: Reading, names: Names, notes: li
                 halves[sheet.member] = sheet
             sheets[sheet.member] = sheet
             limits.MEMBERS.check(len(sheets), layout.table)
-    return [sheets[member] for member in sorted(sheets)]
+    return [sheets[member] for member in sorted(sheets)] + _named(qualities, reading)
+
+
+def _named(qualities: dict[tuple[str, str], Sheet], reading: Reading) -> list[Sheet]:
+    """A quality is named by its heading. If several files have that, then after the matcher too."""
+    counts = Counter(word(heading) for _, heading in qualities)
+    if "quality" not in reading.remembered and (
+        lacking := [q for q in reading.quality if not counts[word(q)]]
+    ):
+        raise InputError(f"`quality` names {listing(lacking)}, which is no column or file of the scores.")
+    return [
+        replace(sheet, member=f"{member}:{heading}" if counts[word(heading)] > 1 else heading)
+        for (member, heading), sheet in sorted(qualities.items())
+    ]
 
 
 def turn_to_suit(
@@ -188,6 +220,11 @@ def _trials(
             whole = replace(whole, **{side: codes}, repeats=whole.repeats or role not in columns)
             owners += [(codes, columns[owner].coded_in(names.subject))] if owner in columns else []
     whole = _with_kinds(whole, layout, columns, names)
+    whole = replace(whole, by=columns["by"].coded_in(names.by)) if "by" in columns else whole
+    qualities = [
+        replace(whole, scores=scores[:, at], quality=layout.table.names[column])
+        for at, column in enumerate(layout.qualities, len(layout.scores))
+    ]
     for cells in (cells for role, cells in columns.items() if role.startswith("witness")):
         hashes = np.array([zlib.crc32(name.encode()) for name in cells.names], np.int64)
         whole = replace(
@@ -199,13 +236,17 @@ def _trials(
                 f"{layout.table} has a column of matchers and several of scores. Pass --matcher."
             )
         headings = layout.table.names_of(layout.scores)
-        return [replace(whole, member=name, scores=scores[:, at]) for at, name in enumerate(headings)]
+        return [
+            replace(whole, member=name, scores=scores[:, at]) for at, name in enumerate(headings)
+        ] + qualities
     whole = replace(whole, scores=scores[:, 0])
     if (members := columns.get("member")) is None:
-        return [whole]
+        return [whole, *qualities]
     limits.MEMBERS.check(len(members.names), layout.table)
     return [
-        replace(whole.take(members.codes == code), member=name) for code, name in enumerate(members.names)
+        replace(sheet.take(members.codes == code), member=name)
+        for code, name in enumerate(members.names)
+        for sheet in (whole, *qualities)
     ]
 
 
@@ -252,13 +293,13 @@ def check_filled(layout: Layout, columns: dict[str, Cells]) -> None:
 
 
 def read_columns(layout: Layout) -> tuple[dict[str, Cells], Array]:
-    """Return the columns that have a role, and scores[row, column]."""
+    """Return the columns that have a role, and scores[row, column] with the qualities last."""
     wanted = layout.roles.columns | {f"witness {at}": at for at in layout.roles.witnesses}
     wanted.pop("rank", None)
     vocabularies = [Vocabulary(where=layout.table) for _ in wanted]
     codes: list[list[Array]] = [[] for _ in wanted]
     scores = []
-    for block in layout.table.blocks(labels=list(wanted.values()), numbers=layout.scores):
+    for block in layout.table.blocks(labels=list(wanted.values()), numbers=layout.scores + layout.qualities):
         scores.append(block.numbers)
         for parts, vocabulary, cells in zip(codes, vocabularies, block.labels, strict=True):
             parts.append(vocabulary.encode(cells))
@@ -284,10 +325,11 @@ def _by_channel(probes: Cells, channels: Cells) -> Cells:
     return _without(both, np.zeros(len(second), bool))
 
 
-def _matrix(layout: Layout, reading: Reading, names: Names) -> Sheet:
+def _matrix(layout: Layout, reading: Reading, names: Names) -> list[Sheet]:
     table, turned = layout.table, reading.probes == "columns"
     down, across = (names.reference, names.probe) if turned else (names.probe, names.reference)
-    cells, scores = read_columns(layout)
+    cells, numbers = read_columns(layout)
+    scores = numbers[:, : len(layout.scores)]
     check_filled(layout, cells)
     vocabularies = {"id": down, "group": names.subject}
     codes = {role: cells[role].coded_in(ids) for role, ids in vocabularies.items() if role in cells}
@@ -311,9 +353,19 @@ def _matrix(layout: Layout, reading: Reading, names: Names) -> Sheet:
             )
     if "group" in codes:
         (names.reference_subjects if turned else names.probe_subjects).append((rows, codes["group"]))
-    if turned:
-        scores, rows, columns = scores.T, columns, rows
-    return Sheet(layout.name, str(table), scores, rows, columns)
+    if "by" in cells:
+        if turned:
+            raise InputError(f"The rows of {table} are references. Give `by` in a table of `subjects`.")
+        names.probe_by.append((rows, cells["by"].coded_in(names.by)))
+    matrices = {"": scores} | {
+        table.names[column]: np.repeat(numbers[:, at, None], len(columns), 1)
+        for at, column in enumerate(layout.qualities, len(layout.scores))
+    }
+    sides = (columns, rows) if turned else (rows, columns)
+    return [
+        Sheet(layout.name, str(table), own.T if turned else own, sides[0], sides[1], quality=heading)
+        for heading, own in matrices.items()
+    ]
 
 
 def _ends_in_total(lines: Array) -> bool:

@@ -39,6 +39,8 @@ def add_truth(layout: Layout, names: Names) -> list[tuple[Array, Array]]:
             f"{layout.table} names {listing(ids.names)}, and the probes are {listing(names.probe.names)}. "
             "Are the probes a matrix's columns (--probes columns), or a list's second ids (--probes second)?"
         )
+    if "by" in columns:
+        names.probe_by.append((probes[probes >= 0], columns["by"].coded_in(names.by)[probes >= 0]))
     probes, references, label = (part[label != MISSING] for part in (probes, references, label))
     mates, subjects = _places(labels, names.reference)[label], names.subject.codes(labels.names)[label]
     n_references = len(names.reference.names)

@@ -99,7 +99,7 @@ def _settle_key(truth: Layout, names: Names) -> bool:
             f"{table} does not name the comparisons that were scored. Its first row is "
             f"{listing(table.head[0], 8)}, and the scores are of {listing(names.probe.names, 2)}{against}."
         )
-    channel = {role: at for role, at in roles.columns.items() if role == "channel"}
+    channel = {role: at for role, at in roles.columns.items() if role in ("channel", "by")}
     roles.columns = found | channel | {"label": labels[0]}
     return True
 
@@ -121,8 +121,9 @@ def _as_mates(truth: Layout) -> Layout:
             "--id and --label."
         )
     label = named[0] if named else others.pop() if others else given.pop("id")
+    by = {role: at for role, at in given.items() if role == "by"}
     probe = dict(zip(["id"], [given["id"]] if "id" in given else others, strict=False))
-    return replace(truth, roles=replace(truth.roles, columns=probe | {"group": label}))
+    return replace(truth, roles=replace(truth.roles, columns=probe | {"group": label} | by))
 
 
 class _Key:
@@ -137,6 +138,7 @@ class _Key:
             side: columns[role].found_in(known) for side, (role, known) in sides.items() if role in columns
         }
         self.mated, spoof = columns["label"].kinds()
+        self._by = np.append(columns["by"].coded_in(names.by), MISSING) if "by" in columns else NONE
         self._spoof = spoof if len(spoof) else np.zeros(len(self.mated), bool)
         if not self.ids:
             if not are_aligned(sheets) or sheets[0].scores.shape != self.mated.shape:
@@ -191,7 +193,12 @@ class _Key:
                 f"{self._names.listing(pairs)}."
             )
         spoof |= sheet.spoof if len(sheet.spoof) else False
-        return replace(sheet, mated=mated, spoof=spoof if spoof.any() else NONE)
+        return replace(
+            sheet,
+            mated=mated,
+            spoof=spoof if spoof.any() else NONE,
+            by=self._by[rows] if len(self._by) else sheet.by,
+        )
 
     def _number(self, ids: dict[str, Array]) -> Array:
         return (

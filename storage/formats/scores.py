@@ -9,9 +9,11 @@
 | `group`, `reference_group` | sample; class or sample | the subjects, codes into `group_name` | the same |
 | `itself` | sample | the column that holds the same sample, if any | |
 | `probe`, `reference` | sample | | codes into `probe_name`, `reference_name` |
+| `quality` | sample, quality(, class) | as `scores`, named by `quality_name`; absent without any | the same |
 | `failure_code` | member | what looks like an undeclared code, or NaN | the same |
 
-`truth` is MISSING where it is unknown.
+`truth` is MISSING where it is unknown. The manifest says `subjects_linked` if only the mated pairs of a
+list show who is who: a sparse one may then break a subject into several.
 """
 
 from collections.abc import Sequence
@@ -24,9 +26,11 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import chunk_shape
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
+from polyfuse.storage.formats.by_column import by_title, look_up, write_by
 from polyfuse.storage.formats.labels import typed_names
 from polyfuse.storage.formats.parts import Parts
 from polyfuse.storage.formats.roles import check_options
+from polyfuse.storage.formats.score_by import by_probe, by_trial, one_by_probe
 from polyfuse.storage.formats.score_checks import check_polarity, clean, polarities
 from polyfuse.storage.formats.score_layouts import Layout, check_probes, lay_out, with_roles
 from polyfuse.storage.formats.score_lists import as_matrix, complete_lists, with_unlisted_mates
@@ -34,6 +38,7 @@ from polyfuse.storage.formats.score_sheets import NONE, Names, Sheet, read_sheet
 from polyfuse.storage.formats.score_subjects import Subjects, find_subjects
 from polyfuse.storage.formats.score_trials import check_repeats, join_trials, places_of
 from polyfuse.storage.formats.score_truth import read_truth, trial_words
+from polyfuse.storage.formats.subject_ids import stated_subjects, take_usual_subjects
 from polyfuse.storage.formats.tables import Source, list_files, open_table, without_truth
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store, StoreWriter
@@ -50,29 +55,49 @@ def ingest_scores(paths: Sequence[str | Source], reading: Reading, writer: Store
     sheets = read_sheets(layouts, reading, names, notes)
     sheets = [check_repeats(sheet, names, notes) for sheet in sheets]
     _check_parts(layouts, sheets, names)
-    polarity = polarities([sheet.member for sheet in sheets], reading)
+    members = [sheet.member for sheet in sheets if not sheet.quality]
+    if not members:
+        raise InputError("Every column or file is named by `quality`, so there is no matcher.")
+    polarity = polarities(members, reading)
     mates: list[tuple[Array, Array]] = []
     for truth in truths:
         sheets = read_truth(truth, sheets, names, mates, notes)
-    subjects = find_subjects(names, sheets, mates, notes)
+    subjects = stated_subjects(layouts, sheets, names, mates, reading, notes)
 
     searches = _are_searches(sheets, names, subjects, reading)
     searches = searches and _know_their_probes(layouts, names, subjects, notes)
-    short = [searches and sheet.listed for sheet in sheets]
+    linked = not (searches or names.probe_subjects or names.reference_subjects)
+    if linked and take_usual_subjects(names, sheets, notes):
+        subjects, linked = find_subjects(names, sheets, mates, notes), False
+    if searches:
+        names.probe_by += [(sheet.probes, sheet.by) for sheet in sheets if len(sheet.by)]
+    short = [searches and sheet.listed and not sheet.quality for sheet in sheets]
     if any(short) and subjects:
         subjects = with_unlisted_mates(subjects, sheets, names, notes)
-    codes = np.empty(len(sheets))
+    codes = np.empty(len(members))
     for at, sheet in enumerate(sheets):
         sheets[at] = as_matrix(sheet, names) if searches and not short[at] else sheet
+        if sheet.quality:
+            sheets[at].scores[np.isinf(sheets[at].scores)] = np.nan
+            continue
         codes[at] = clean(sheets[at], reading, notes)
         sheets[at] = complete_lists(sheet, names, polarity[at], codes[at], notes) if short[at] else sheets[at]
     survey = _Survey(polarity, codes, subjects)
-    if searches:
-        _write_searches(sheets, names, subjects, survey, writer, notes)
-    else:
-        _write_trials(sheets, names, subjects, survey, writer, notes)
+    by, owners = (_write_searches if searches else _write_trials)(
+        sheets, names, subjects, survey, writer, notes
+    )
+    if reading.subjects:
+        write_by(
+            writer, by_title(reading), *look_up(reading, subjects.names if subjects else [], owners), notes
+        )
+    elif names.by.names:
+        write_by(writer, by_title(reading), names.by.names, by, notes)
+    if qualities := [sheet.member for sheet in sheets if sheet.quality]:
+        writer.put("quality_name", np.array(qualities, "T"), ["quality_name"])
+    if linked and subjects and any(len(sheet.mated) for sheet in sheets):
+        writer.details["subjects_linked"] = True
+    writer.details |= reading.model_dump(include={"subject_pattern"}, exclude_none=True)
     notes += _read_as(layouts, truths, names, subjects, reading)
-    members = [sheet.member for sheet in sheets]
     if guessing := [
         name for at, name in enumerate(members) if check_polarity(name, polarity[at], *survey.examples(at))
     ]:
@@ -85,6 +110,7 @@ def ingest_scores(paths: Sequence[str | Source], reading: Reading, writer: Store
         "probes": reading.probes or _probes_named(layouts),
         "failure_code": reading.failure_code,
         "trials": not searches,
+        **({"quality": list(dict.fromkeys(reading.quality + qualities))} if qualities else {}),
         "roles": {name: role for layout in layouts for name, role in layout.roles.named.items()},
     }
     return writer.publish(
@@ -92,11 +118,21 @@ def ingest_scores(paths: Sequence[str | Source], reading: Reading, writer: Store
     )
 
 
+def _write_scores(writer: StoreWriter, scores: Array, n_members: int) -> None:
+    """The qualities follow the matchers."""
+    for name, axis, own in (
+        ("scores", "member", scores[:, :n_members]),
+        ("quality", "quality", scores[:, n_members:]),
+    ):
+        if own.size:
+            writer.append(name, own, ["sample", axis, "class"][: own.ndim])
+
+
 class _Survey:
     """Watches the scores on their way into the store."""
 
     def __init__(self, polarity: Array, codes: Array, subjects: Subjects | None) -> None:
-        self._polarity, self._codes = polarity, codes
+        self._polarity, self._codes, self.n_members = polarity, codes, len(codes)
         self._examples: list[list[Array]] = [[np.empty((0, len(codes)))] for _ in range(2)]
         self._best = np.full(
             (len(subjects.names) if subjects else 0, 2, len(codes[:_ORDER_MEMBERS])), -np.inf
@@ -107,7 +143,7 @@ class _Survey:
         for kind, chosen in enumerate((mated, non_mated)):
             places = np.flatnonzero(chosen)[:: total // _SAMPLE | 1 if kind else 1]
             rows, columns = np.divmod(places, chosen.shape[1])
-            self._examples[kind].append(scores[rows, :, columns])
+            self._examples[kind].append(scores[rows, : self.n_members, columns])
             for member in range(self._best.shape[2] if len(subjects) else 0):
                 oriented = np.where(chosen, scores[:, member] * self._polarity[member], np.nan)
                 np.fmax.at(self._best[:, kind, member], np.maximum(subjects, 0), np.fmax.reduce(oriented, 1))
@@ -211,6 +247,8 @@ def _are_searches(sheets: list[Sheet], names: Names, subjects: Subjects | None, 
             obstacle = f"{sheet.source} does not tell its comparisons apart by probe and reference"
         elif len(sheet.spoof):
             obstacle = f"{sheet.source} has spoofs"
+        elif len(sheet.by) and by_probe(names, [sheet]) is None:
+            obstacle = f"in {sheet.source} the column named by `by` changes within a probe"
         elif subjects and len(sheet.mated):
             same = subjects.of_probe[sheet.probes] == subjects.of_reference[sheet.references]
             if (same & (sheet.mated == 0)).any() or (not sheet.listed and (sheet.mated == MISSING).any()):
@@ -250,7 +288,8 @@ def _write_searches(
     survey: _Survey,
     writer: StoreWriter,
     notes: list[str],
-) -> None:
+) -> tuple[Array, Array]:
+    """Return each probe's value of `by`, and its subject."""
     probes, references = names.probe.names, names.reference.names
     limits.SCORES_PER_SAMPLE.check(len(sheets) * len(references), "The data")
     rows, columns = (
@@ -275,11 +314,11 @@ def _write_searches(
             same[twins, itself[twins]], scores[twins, :, itself[twins]] = False, np.nan
             truth[block] = np.where(same.any(1), same.argmax(1), np.where(own == MISSING, MISSING, REJECTED))
             survey.add(scores, same, non_mated, own, len(probes) * len(references))
-        writer.append("scores", scores, ["sample", "member", "class"])
+        _write_scores(writer, scores, survey.n_members)
     writer.put("id", typed_names(probes), ["sample"])
     writer.put("class", typed_names(references), ["class"])
     if not subjects:
-        return
+        return one_by_probe(names), np.full(len(probes), MISSING)
     writer.put("truth", truth, ["sample"])
     survey.write_subjects(writer, subjects.names, subjects.of_probe, subjects.of_reference, "class")
     if (subjects.itself >= 0).any():
@@ -288,6 +327,7 @@ def _write_searches(
     if len(strangers := np.flatnonzero(truth == REJECTED)):
         who = _listed(probes, strangers)
         notes.append(f"{len(strangers):,} probes have no mate in the gallery, so are not enrolled: {who}.")
+    return one_by_probe(names), subjects.of_probe
 
 
 def _write_trials(
@@ -297,7 +337,8 @@ def _write_trials(
     survey: _Survey,
     writer: StoreWriter,
     notes: list[str],
-) -> None:
+) -> tuple[Array, Array]:
+    """Return each trial's value of `by`, and the subject that it claims."""
     probes, references, places, truth, spoof = join_trials(sheets, names, notes)
     left = right = NONE
     if subjects and len(probes):
@@ -321,7 +362,7 @@ def _write_trials(
         )
         kinds = truth[block, None]
         survey.add(scores[..., None], kinds == 1, kinds == 0, left[block], len(truth))
-        writer.append("scores", scores, ["sample", "member"])
+        _write_scores(writer, scores, survey.n_members)
     writer.put("class", np.array(["non-mated", "mated"], "T"), ["class"])
     if (truth != MISSING).any():
         writer.put("truth", truth, ["sample"])
@@ -336,3 +377,4 @@ def _write_trials(
         if len(probes) and len(references):
             writer.put(side, codes.astype(np.int32), ["sample"])
             writer.put(f"{side}_name", typed_names(vocabulary.names), [f"{side}_name"])
+    return by_trial(names, sheets, probes, places), right if len(right) else np.full(len(truth), MISSING)
