@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from polyfuse.core.interfaces.dataset import MemoryGroup
 from polyfuse.core.interfaces.workspace import Workspace
 from polyfuse.core.request import Request
@@ -69,6 +71,7 @@ def evaluate(outputs: Any, truth: Any = None, *, kind: str = "outputs", **option
     data = record.inputs["data"] = read_held(outputs, truth, reading)
     record.parameters = request.parameters(data.kind)
     workspace = Workspace(results=results)
-    outcome = outcome_of(workspace, data, request)
+    with threadpool_limits(1):  # As on a cluster, so that sums come out the same.
+        outcome = outcome_of(workspace, data, request)
     summary, report = record.conclude(outcome.findings, outcome.report, workspace.runner, outcome.warnings)
     return Result(summary, report, outcome, results, record)

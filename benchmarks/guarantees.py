@@ -38,7 +38,8 @@ def evaluate(values, truth, seed, *, rules=(), keep=None, promise=None):
         )
         data = Dataset.holding("outputs", arrays)
     request = Request(rules, keep, promise and f"accuracy={promise}", replicates=20, members=20, seed=seed)
-    return evaluate_classifiers(Workspace(), data, request)[:2]
+    found = evaluate_classifiers(Workspace(), data, request)
+    return found.findings, found.fuser
 
 
 class Members:

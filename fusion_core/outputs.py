@@ -1,7 +1,9 @@
 """What members say about a block of samples: labels, and perhaps rankings and scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,12 @@ class Outputs:
         ranking = np.empty((*scores.shape[:2], depth), code_dtype(scores.shape[2]))
         _rank(scores, ranking)
         return cls(np.ascontiguousarray(ranking[:, :, 0]) if labels is None else labels, ranking, scores)
+
+    @classmethod
+    def stack(cls, parts: Sequence["Outputs"]) -> "Outputs":
+        columns: Any = zip(*((part.labels, part.ranking, part.scores) for part in parts), strict=True)
+        labels, *optional = (None if arrays[0] is None else np.concatenate(arrays) for arrays in columns)
+        return cls(np.asarray(labels), *optional)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -62,15 +70,24 @@ class Outputs:
     @cached_property
     def silent(self) -> Array:
         """Which samples no member answered."""
-        silent: Array = (self.labels[:, 0] == MISSING).copy()
-        silent[silent] = (self.labels[silent] == MISSING).all(1)
-        return silent
+        return _all_missing(self.labels)
 
     def _take(self, chosen: Array, axis: int) -> "Outputs":
         optional = (
             None if array is None else array.take(chosen, axis) for array in (self.ranking, self.scores)
         )
         return Outputs(self.labels.take(chosen, axis), *optional)
+
+
+@kernel
+def _all_missing(labels: Array) -> Array:
+    silent = np.ones(len(labels), np.bool_)
+    for sample in range(len(labels)):
+        for label in labels[sample]:
+            if label != MISSING:
+                silent[sample] = False
+                break
+    return silent
 
 
 @kernel

@@ -1,7 +1,8 @@
 """Count, merge, finish: the shape of every computation that spreads over row blocks."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from operator import add
+from typing import Any, TypeVar
 
 from polyfuse.core.codes import Array
 
@@ -30,6 +31,20 @@ def fold(
 def add_states(left: State, right: State) -> State:
     """Merge by addition. Never in place: a task that reruns must not count twice."""
     return {name: left[name] + right[name] for name in left}
+
+
+def add_nested(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
+    """Merge dicts of dicts by addition. Either may lack what the other has.
+
+    >>> add_nested({"a": {1: 2}}, {"a": {1: 3, 2: 4}})
+    {'a': {1: 5, 2: 4}}
+    """
+    both = {
+        key: (add_nested if isinstance(left[key], dict) else add)(left[key], right[key])
+        for key in left
+        if key in right
+    }
+    return left | right | both
 
 
 def power_of_two_within(limit: float) -> int:

@@ -10,10 +10,10 @@ from polyfuse.core.errors import InputError
 
 # What can be promised, and of which kinds of data.
 _CLASSIFIERS, _MATCHERS = ("features", "outputs"), ("scores", "trials")
-_PROMISES = {"accuracy": _CLASSIFIERS, "fmr": _MATCHERS}
+_PROMISES = {"accuracy": _CLASSIFIERS, "recall": _CLASSIFIERS, "precision": _CLASSIFIERS, "fmr": _MATCHERS}
 # Options that only some kinds of data have a use for.
-_USES = dict.fromkeys(("stratify", "members", "subspace", "rank_edges"), _CLASSIFIERS)
-_USES |= dict.fromkeys(("metric", "prior"), _MATCHERS)
+_USES = dict.fromkeys(("stratify", "error_costs", "members", "subspace", "rank_edges"), _CLASSIFIERS)
+_USES |= {"prior": _MATCHERS}
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Request:
     rules: Sequence[str] = ()
     keep: int | None = None
     promise: str | None = None
-    replicates: int = 200
+    replicates: int | None = None
     folds: int | None = None
     stratify: bool = True
     members: int = 100
@@ -32,6 +32,7 @@ class Request:
     seed: int = 0
     metric: str | None = None
     prior: Sequence[float] = ()
+    error_costs: dict[tuple[str, str], float] | None = None  # By true class and decision.
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
@@ -58,7 +59,10 @@ class Request:
             "replicates" if self.folds else "folds",
             *(() if kind == "features" else ("members", "subspace")),
         ]
-        return {name: value for name, value in vars(self).items() if name not in idle}
+        costs = [[*pair, cost] for pair, cost in (self.error_costs or {}).items()] or None
+        return {
+            name: value for name, value in (vars(self) | {"error_costs": costs}).items() if name not in idle
+        }
 
 
 def parse_promise(text: str) -> tuple[str, float]:
@@ -73,5 +77,7 @@ def parse_promise(text: str) -> tuple[str, float]:
     except ValueError:
         rate = 0
     if measure not in _PROMISES or not 0 < rate < 1:
-        raise InputError("write accuracy=0.995 or fmr=1e-3, with a rate between 0 and 1")
+        raise InputError(
+            "write accuracy=0.995, recall=0.9, precision=0.9 or fmr=1e-3, with a rate between 0 and 1"
+        )
     return measure, rate

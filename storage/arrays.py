@@ -105,6 +105,10 @@ class Arrays:
         self._opened.pop((name, False), None)
         self._open(name, writing=True).append(values)
 
+    def resize(self, name: str, shape: Sequence[int]) -> None:
+        self._opened.pop((name, False), None)
+        self._open(name, writing=True).resize(tuple(shape))
+
     def put(self, name: str, values: Array, dimensions: Sequence[str] | None = None) -> None:
         """Write a whole array. Without `dimensions`, it shares none with other arrays."""
         dimensions = dimensions or [f"{name}_{axis}" for axis in range(values.ndim)]

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from polyfuse.core.interfaces.model import Model
 from polyfuse.core.interfaces.saving import Deferred, from_plain
 from polyfuse.storage.arrays import Arrays
@@ -14,8 +16,10 @@ def from_format_1(saved: dict[str, Any], arrays: Arrays) -> Model:
 
 def _classifier_fuser(saved: dict[str, Any], arrays: Arrays) -> Model:
     from polyfuse.core.classifiers.fuser import ClassifierFuser
+    from polyfuse.core.classifiers.gaps import Gaps
     from polyfuse.core.members.ensemble import Ensemble, family_of
     from polyfuse.core.members.family import View
+    from polyfuse.core.rules.head import Head
     from polyfuse.core.rules.rule import Setting
 
     states = {
@@ -36,6 +40,9 @@ def _classifier_fuser(saved: dict[str, Any], arrays: Arrays) -> Model:
         name=saved["rule"],
         setting=setting,
         state=states["rule"],
+        head=Head.plain(np.full(setting.n_classes, 1 / setting.n_classes), 1e-6),
+        expected=None,
+        gaps=Gaps.counting(saved["n_kept"]),
         least_level=saved["least_level"],
         whole_scores=saved["whole_scores"],
         ensemble=Ensemble(tuple(families)),

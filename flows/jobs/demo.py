@@ -15,7 +15,7 @@ _FOLDER = "polyfuse-demo"
 
 
 def demo(output: Output = _FOLDER, overwrite: Overwrite = False, workers: Workers = None) -> dict[str, Any]:
-    """Evaluate 100 partial classifiers on scikit-learn's digits, over 200 bootstrap replicates."""
+    """Evaluate 100 partial classifiers on scikit-learn's digits."""
     from sklearn.datasets import load_digits
 
     if output == _FOLDER and not overwrite:  # A second demo goes beside the first.

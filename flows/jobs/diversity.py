@@ -55,5 +55,6 @@ def _labels(session: Session, store: Store, **building: Any) -> Dataset:
     if store.kind == "outputs":
         return store
     from polyfuse.core.classifiers.passes import member_labels
+    from polyfuse.core.classifiers.source import Source
 
-    return member_labels(session.workspace, store, **building)
+    return member_labels(session.workspace, Source.of(store, **building))

@@ -8,10 +8,12 @@ from polyfuse.core.classifiers.contenders import RULE_NAMES
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.matchers.aim import MATCHER_METRICS
 from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
+from polyfuse.core.metrics import METRICS
 from polyfuse.core.request import Request, parse_promise
 from polyfuse.flows.jobs.options import (
     CommaSeparated,
     Data,
+    Location,
     Members,
     Output,
     Overwrite,
@@ -24,6 +26,8 @@ from polyfuse.flows.jobs.outcome import outcome_of
 from polyfuse.flows.jobs.parameters import model_of, validated
 from polyfuse.flows.jobs.session import start
 from polyfuse.storage.reading import Reading
+
+_TABLES = {"error_costs": ("true", "predicted")}  # Options that name a table of costs, and its key columns.
 
 
 def _valid_promise(text: str | None) -> str | None:
@@ -38,7 +42,15 @@ Rules = Annotated[
     CommaSeparated,
     Field(description="Rules to compare (default: all that apply)."),
 ]
-Replicates = Annotated[int, Field(ge=1, le=10_000, description="Bootstrap replicates.")]
+Replicates = Annotated[
+    int | None,
+    Field(
+        ge=1,
+        le=10_000,
+        description="Bootstrap replicates (default: as many as the verdict needs, up to 200).",
+    ),
+]
+MetricName = Literal[(*METRICS, *MATCHER_METRICS)]  # type: ignore[valid-type]
 
 
 def evaluate(
@@ -49,9 +61,9 @@ def evaluate(
     promise: Annotated[
         str | None,
         AfterValidator(_valid_promise),
-        Field(description="A rate to guarantee with a threshold: accuracy=0.995, or fmr=1e-3 for matchers."),
+        Field(description="A rate to guarantee: accuracy=0.995, recall=0.9, precision=0.9 or fmr=1e-3."),
     ] = None,
-    replicates: Replicates = 200,
+    replicates: Replicates = None,
     folds: Annotated[
         int | None,
         Field(ge=2, le=10_000, description="Cross-validate with so many folds, in place of the bootstrap."),
@@ -66,8 +78,13 @@ def evaluate(
     ] = [1, 2],  # noqa: B006
     seed: Seed = 0,
     metric: Annotated[
-        Literal[("accuracy", *MATCHER_METRICS)] | None,  # type: ignore[valid-type]
-        Field(description="The figure that picks the rule and its threshold."),
+        MetricName | None,
+        Field(
+            description="What to judge and fit the rules by (default: accuracy, or cost with error costs)."
+        ),
+    ] = None,
+    error_costs: Annotated[
+        Location | None, Field(description="A file with the columns true, predicted and cost.")
     ] = None,
     prior: Annotated[
         list[Annotated[float, Field(gt=0, lt=1)]],
@@ -80,8 +97,8 @@ def evaluate(
     workers: Workers = None,
 ) -> dict[str, Any]:
     """Compare fusion rules on held-out data, and save the best fuser."""
-    request = Request.among(locals())
-    paths = [*data, reading.truth, reading.subjects]
+    request = _request(locals())
+    paths = [*data, reading.truth, reading.subjects, error_costs]
     with start(
         "evaluate", output, paths, overwrite=overwrite, scheduler=scheduler, workers=workers
     ) as session:
@@ -96,4 +113,15 @@ def request_of(options: dict[str, Any]) -> Request:
     """Check options that were given in Python, as the command checks its own."""
     if unknown := sorted(options.keys() - vars(Request()).keys()):
         raise InputError(f"`{unknown[0]}` is no option. Choose from {listing(vars(Request()), 99)}.")
-    return Request.among(validated(model_of(evaluate), {"data": "-", "output": "-", **options}))
+    tables = {name: options[name] for name in _TABLES if name in options}
+    others = {name: value for name, value in options.items() if name not in tables}
+    return _request(validated(model_of(evaluate), {"data": "-", "output": "-", **others}) | tables)
+
+
+def _request(values: dict[str, Any]) -> Request:
+    if any(values[name] is not None for name in _TABLES):
+        from polyfuse.storage.formats.prices import read_prices
+
+        given = {name: columns for name, columns in _TABLES.items() if values[name] is not None}
+        values = values | {name: read_prices(values[name], name, columns) for name, columns in given.items()}
+    return Request.among(values)

@@ -45,6 +45,13 @@ def _of_classifiers(workspace: Workspace, data: Dataset, request: Request) -> Ou
     from polyfuse.flows.jobs.extraction import acquisition
     from polyfuse.flows.report.pages.classifier_page import classifier_report
 
-    findings, fuser, plots = evaluate_classifiers(workspace, data, request)
+    found = evaluate_classifiers(workspace, data, request)
+    findings, plots = found.findings, found.plots
     acquired, failures = acquisition(data, findings["estimate"])
-    return Outcome(findings | acquired, fuser, classifier_report(findings, plots), failures)
+    return Outcome(
+        findings | acquired,
+        found.fuser,
+        classifier_report(findings, plots),
+        failures,
+        {"mistakes.csv": plots.mistakes},
+    )

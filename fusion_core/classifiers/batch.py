@@ -1,273 +1,173 @@
-"""The task graph of a batch of splits: fit the members, choose among them, fit the rules, decide.
+"""The task graph of a batch of splits: fit the rules, decide on what is held out, and count.
 
-Each step is a reduction over parts, which are runs of row blocks. The splits of a batch share their reads.
 On large data the graph is spread over the cluster; on small data one task runs all of it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from math import ceil
-from typing import Any
 
 import numpy as np
 
+from polyfuse.core.classifiers.basis import Basis, Part, Splits
 from polyfuse.core.classifiers.contenders import Candidate, greatest_need
-from polyfuse.core.classifiers.design import HELD_OUT, Design, Whole, training_of
-from polyfuse.core.classifiers.source import Source, rows_at_once
-from polyfuse.core.codes import MISSING, Array, code_dtype
+from polyfuse.core.classifiers.counting import NOT_HELD_OUT, Counter, Counts
+from polyfuse.core.classifiers.rehearsals import with_head
+from polyfuse.core.codes import Array
 from polyfuse.core.interfaces.dataset import ArrayGroup
 from polyfuse.core.interfaces.runner import Pending, Runner
-from polyfuse.core.members.family import Training
+from polyfuse.core.metrics.metric import Judged
 from polyfuse.core.outputs import Outputs
-from polyfuse.core.reduction import State, add_states, slices
+from polyfuse.core.reduction import State, add_nested
 from polyfuse.core.rules import RULES
-from polyfuse.core.rules.rule import Need
-from polyfuse.core.sampling import first_at_random, merge_samples, sample_rows
-from polyfuse.core.splits import random_stream
-from polyfuse.core.verdict.confidence import N_LEVELS, count_levels, levels_of
-from polyfuse.core.verdict.selection import SAMPLE_ROWS, order_members
-from polyfuse.core.verdict.tally import NOT_HELD_OUT
+from polyfuse.core.rules.head import Head
+from polyfuse.core.rules.rule import Decisions
+from polyfuse.core.verdict.confidence import levels_of
 
-Part = Sequence[slice]
-Fitted = list[dict[Candidate, State]]  # Per split.
-Decided = tuple[Array, Array]  # Decisions and levels, each [candidate, split, row].
-
-
-@dataclass(frozen=True)
-class Basis:
-    """What the rules of a batch build on, per split."""
-
-    roles: Array
-    members: list[list[State]]
-    orders: Sequence[Array | None]
+Counted = list[dict[Candidate, State]]  # Per split.
+Fit = tuple[State, Head | None]
+Fitted = list[dict[Candidate, Fit]]
+Decided = tuple[Array, Array, Counts]  # Decisions and levels, each [candidate, split, row], if they are kept.
 
 
 @dataclass(frozen=True)
 class Batch:
-    source: Source
-    design: Design
-    splits: Sequence[int]
-    candidates: Sequence[Candidate]
-    passes: Sequence[Sequence[Candidate]]  # The candidates again, in groups whose states fit in memory.
+    splits: Splits
+    candidates: Sequence[Candidate]  # Their numbers are those of the counts and the record.
+    passes: Sequence[Sequence[Candidate]]  # Those that run, in groups whose states fit in memory.
+    counter: Counter
     record: ArrayGroup | None = None  # Where to keep each decision.
-    answers: ArrayGroup | None = None  # The members' rankings in each split, if they were written down first.
+    share: float = 1.0  # Of the rows, at most, are decided.
+
+    @property
+    def _has_heads(self) -> bool:
+        return self.counter.needs_probabilities or not self.splits.source.goal.is_accuracy
 
     def run(self, runner: Runner, parts: Sequence[Part]) -> Pending:
-        """Return the hits of each candidate in each split, and each split's order of members."""
-        basis = self.prepare(runner, parts)
+        """Return the counts, and under "orders" each split's order of members."""
+        bases = self.prepare(runner, parts)
         decided: list[Pending] = [None] * len(parts)
         for number, candidates in enumerate(self.passes):
             # Waiting for the pass before keeps only one pass's tables in memory.
             turn = (
-                runner.submit(_after, basis, *(runner.submit(len, d) for d in decided)) if number else basis
+                runner.submit(_after, bases, *(runner.submit(len, d) for d in decided)) if number else bases
             )
             fitted = self.fit(runner, parts, turn, candidates)
             decided = [
-                runner.submit(self._decide, part, candidates, basis, fitted, earlier)
+                runner.submit(self._decide, part, candidates, bases, fitted, earlier)
                 for part, earlier in zip(parts, decided, strict=True)
             ]
         counts = [runner.submit(self._close, *pair) for pair in zip(parts, decided, strict=True)]
-        return runner.submit(_with_orders, runner.merge(add_states, counts), basis)
+        return runner.submit(_with_orders, runner.merge(add_nested, counts), bases)
 
     def prepare(self, runner: Runner, parts: Sequence[Part]) -> Pending:
-        basis = runner.submit(self._draw)
-        if self.source.ensemble and not self.answers:
-            sums = runner.reduce(self._count_members, self._merge_members, parts, basis)
-            basis = runner.submit(self._finish_members, sums, basis)
-        if any(candidate.keep for candidate in self.candidates):
-            basis = runner.submit(
-                self._choose, runner.reduce(self._sample, _merge_samples, parts, basis), basis
-            )
-        return basis
+        running = [candidate for candidates in self.passes for candidate in candidates]
+        rehearse = greatest_need(running) if self._has_heads or self.splits.design.n_periods else None
+        return self.splits.prepare(runner, parts, max(c.keep or 0 for c in running), rehearse)
 
     def fit(
-        self, runner: Runner, parts: Sequence[Part], basis: Pending, candidates: Sequence[Candidate]
+        self, runner: Runner, parts: Sequence[Part], bases: Pending, candidates: Sequence[Candidate]
     ) -> Pending:
-        counted = runner.reduce(partial(self._count_rules, candidates), self._merge_rules, parts, basis)
-        return runner.submit(self._finish_rules, counted)
+        counted = runner.reduce(partial(self._count_rules, candidates), self._merge_rules, parts, bases)
+        return runner.submit(self._finish_rules, counted, bases)
 
-    def count_calibration(self, needed: Array, basis: Basis, fitted: Fitted, rows: slice) -> State:
-        """Count the first candidate's levels on the held-out rows where every needed member answered."""
-        counts = count_levels(np.empty(0, np.uint8), np.empty(0, bool))
-        truth, candidate = self.source.column("truth", rows), self.candidates[0]
-        block = self.source.read(rows, need := greatest_need([candidate]))
-        for places, outputs in self._held_out(block, rows, 0, basis, need):
-            labels, margins, _ = self._decisions(candidate, fitted[0], outputs, basis.orders[0])
-            covered = (labels >= 0) & (outputs.labels[:, needed] != MISSING).all(1)
-            counts = counts + count_levels(levels_of(margins[covered]), (labels == truth[places])[covered])
-        return {"levels": counts}
+    def own(self, candidate: Candidate, outputs: Outputs, basis: Basis) -> Outputs:
+        """Return the outputs of the candidate's own members."""
+        members = candidate.members(self.splits.source, basis.order)
+        if members is None:
+            return outputs
+        if RULES[candidate.name].needs in ("labels", "ranks"):
+            outputs = replace(outputs, scores=None)
+        outputs = outputs.members(members)
+        if candidate.without is None or basis.order is None:
+            return outputs
+        return outputs.without(members == basis.order[candidate.without])
 
-    def count_with_fewer(
-        self, sizes: Sequence[int], share: float, basis: Basis, fitted: Fitted, rows: slice
-    ) -> State:
-        """Count the first candidate's levels on a share of the rows, each left with so many members."""
-        counts, candidate = np.zeros((len(sizes), N_LEVELS, 2)), self.candidates[0]
-        rule, truth = candidate.rule(self.source), self.source.column("truth", rows)
-        block = self.source.read(rows, need := greatest_need([candidate]))
-        rng = random_stream(self.design.resampling.seed, 5, self.splits[0], rows.start)
-        for places, outputs in self._held_out(block, rows, 0, basis, need, ceil(share * len(truth))):
-            outputs = self._own(candidate, outputs, basis.orders[0])
-            turns = rng.random(outputs.labels.shape).argsort(1)
-            for own, size in zip(counts, sizes, strict=True):
-                labels, margins, _ = rule.decide(fitted[0][candidate], outputs.without(turns >= size))
-                own += count_levels(levels_of(margins), labels == truth[places], labels >= 0)
-        return {"levels": counts}
+    def decisions(self, candidate: Candidate, fit: Fit, outputs: Outputs) -> tuple[Decisions, Array]:
+        rule, (state, head) = candidate.rule(self.splits.source), fit
+        return (
+            head.decide(rule, state, outputs)
+            if head
+            else (rule.decide(state, outputs), np.empty((len(outputs), 0)))
+        )
 
-    def rankings(self, need: Need, basis: Basis, rows: slice) -> Iterator[Array]:
-        """Yield each split's ranking[row, member, place], from members that did not train on the row."""
-        block = self.source.read(rows, need)
-        for at in range(len(self.splits)):
-            training, in_bag = self._in_bag(block, rows, at, basis, need)
-            ranking = np.full(
-                (rows.stop - rows.start, *in_bag.known_ranking.shape[1:]),
-                MISSING,
-                decision_dtype(self.source),
-            )
-            ranking[training.rows - rows.start] = in_bag.known_ranking
-            for places, outputs in self._held_out(block, rows, at, basis, need):
-                ranking[places] = outputs.known_ranking
-            yield ranking
-
-    def _blocks(self, rows: slice, need: Need) -> Iterator[Any]:
-        """Yield what each split's outputs come from."""
-        if not self.answers:
-            yield from [self.source.read(rows, need)] * len(self.splits)
-            return
-        for split in self.splits:
-            ranking = self.answers.read(str(split), rows)
-            yield Outputs(np.ascontiguousarray(ranking[:, :, 0]), ranking)
-
-    def _draw(self) -> Basis:
-        nothing = [None] * len(self.splits)
-        return Basis(self.design.roles(self.source.data, self.splits), [[] for _ in nothing], nothing)
-
-    def _count_members(self, basis: Basis, rows: slice) -> list[list[State]]:
-        features, training = self.source.features(rows), training_of(self.source, rows)
-        count = self.source.ensemble.count
-        return [count(features, replace(training, weights=np.maximum(role[rows], 0))) for role in basis.roles]
-
-    def _merge_members(self, left: list[list[State]], right: list[list[State]]) -> list[list[State]]:
-        return list(map(self.source.ensemble.merge, left, right))
-
-    def _finish_members(self, states: list[list[State]], basis: Basis) -> Basis:
-        return replace(basis, members=list(map(self.source.ensemble.finish, states)))
-
-    def _sample(self, basis: Basis, rows: slice) -> list[State]:
-        blocks = enumerate(self._blocks(rows, "labels"))
-        in_bag = (self._in_bag(block, rows, at, basis, "labels") for at, block in blocks)
-        return [sample_rows(outputs.labels, training, SAMPLE_ROWS) for training, outputs in in_bag]
-
-    def _choose(self, samples: list[State], basis: Basis) -> Basis:
-        count, n_classes = max(c.keep or 0 for c in self.candidates), self.source.setting.n_classes
-        orders = [order_members(s["sample_values"], s["sample_truth"], n_classes, count) for s in samples]
-        return replace(basis, orders=orders)
-
-    def _count_rules(self, candidates: Sequence[Candidate], basis: Basis, rows: slice) -> Fitted:
-        counted = []
-        for at, block in enumerate(self._blocks(rows, greatest_need(candidates))):
-            order = basis.orders[at]
-            due = list(dict.fromkeys(candidate.fitted_as for candidate in self._due(candidates, at)))
+    def _count_rules(self, candidates: Sequence[Candidate], bases: list[Basis], rows: slice) -> Counted:
+        splits, counted = self.splits, []
+        for basis, block in zip(bases, splits.blocks(rows, greatest_need(candidates)), strict=True):
+            due = list(dict.fromkeys(candidate.fitted_as for candidate in self._due(candidates, basis)))
             # No rule fits on a partial classifier's full scores, which are large.
             need = greatest_need([c for c in due if RULES[c.name].needs != "scores"])
-            training, outputs = self._in_bag(block, rows, at, basis, need)
+            outputs = splits.in_bag(block, rows, basis, need, training := splits.training(rows, basis))
+            training = splits.weighted(training, rows, basis)
             counted.append(
-                {c: c.rule(self.source).count(self._own(c, outputs, order), training) for c in due}
+                {c: c.rule(splits.source).count(self.own(c, outputs, basis), training) for c in due}
             )
         return counted
 
-    def _merge_rules(self, left: Fitted, right: Fitted) -> Fitted:
-        pairs = zip(left, right, strict=True)
-        return [{c: c.rule(self.source).merge(first[c], second[c]) for c in first} for first, second in pairs]
+    def _merge_rules(self, left: Counted, right: Counted) -> Counted:
+        source, pairs = self.splits.source, zip(left, right, strict=True)
+        return [{c: c.rule(source).merge(first[c], second[c]) for c in first} for first, second in pairs]
 
-    def _finish_rules(self, counted: Fitted) -> Fitted:
-        return [{c: c.rule(self.source).finish(state) for c, state in split.items()} for split in counted]
+    def _finish_rules(self, counted: Counted, bases: list[Basis]) -> Fitted:
+        pairs = zip(counted, bases, strict=True)
+        return [{c: self._finish(c, state, basis) for c, state in own.items()} for own, basis in pairs]
+
+    def _finish(self, candidate: Candidate, state: State, basis: Basis) -> Fit:
+        state = (rule := candidate.rule(self.splits.source)).finish(state)
+        if not self._has_heads or basis.rehearsal is None:
+            return state, None
+        rehearsal = basis.rehearsal._replace(outputs=self.own(candidate, basis.rehearsal.outputs, basis))
+        return with_head(rule, state, rehearsal, basis.prior, int(basis.class_sizes.sum()))
 
     def _decide(
         self,
         part: Part,
         candidates: Sequence[Candidate],
-        basis: Basis,
+        bases: list[Basis],
         fitted: Fitted,
         earlier: Decided | None,
     ) -> Decided:
-        shape = len(self.candidates), len(self.splits), part[-1].stop - part[0].start
-        blank = np.full(shape, NOT_HELD_OUT, decision_dtype(self.source)), np.zeros(shape, np.uint8)
-        decisions, levels = (array.copy() for array in earlier) if earlier else blank
-        numbers = {candidate: number for number, candidate in enumerate(self.candidates)}
+        splits, source, counts = self.splits, self.splits.source, Counts()
+        shape = len(self.candidates), len(bases), (part[-1].stop - part[0].start) * bool(self.record)
+        blank = np.full(shape, NOT_HELD_OUT, source.decision_dtype), np.zeros(shape, np.uint8)
+        labels, levels = (array.copy() for array in earlier[:2]) if earlier else blank
         for rows in part:
-            for at, block in enumerate(self._blocks(rows, greatest_need(candidates))):
-                due, order = self._due(candidates, at), basis.orders[at]
-                for places, outputs in self._held_out(block, rows, at, basis, greatest_need(due)):
-                    places = places + rows.start - part[0].start
+            truth, pools = source.column("truth", rows), splits.design.pools(source.data, rows)
+            for at, block in enumerate(splits.blocks(rows, greatest_need(candidates))):
+                due = self._due(candidates, basis := bases[at])
+                for held_out, outputs in splits.held_out(block, rows, basis, greatest_need(due), self.share):
                     for candidate in due:
-                        labels, margins, _ = self._decisions(candidate, fitted[at], outputs, order)
-                        # Of a table's partitions only one holds the cell; the others have no evidence.
-                        own = numbers[replace(candidate, partition=(0, 1))], at
-                        decisions[own][places] = np.maximum(decisions[own][places], labels)
-                        levels[own][places] |= levels_of(margins)
-        return decisions, levels
+                        number, own = (
+                            self.candidates.index(candidate.whole),
+                            self.own(candidate, outputs, basis),
+                        )
+                        owned = candidate.rule(source).owned(own)
+                        places, own = held_out[owned], own if isinstance(owned, slice) else own.rows(owned)
+                        found, shares = self.decisions(candidate, fitted[at][candidate.fitted_as], own)
+                        judged = Judged(found.labels, shares, truth[places], np.ones(len(places)))
+                        self.counter.add(counts, number, basis.split, judged, pools[places])
+                        if self.record:
+                            labels[number, at, places + rows.start - part[0].start] = found.labels
+                            levels[number, at, places + rows.start - part[0].start] = levels_of(found.margins)
+        return labels, levels, add_nested(earlier[2], counts) if earlier else counts
 
-    def _close(self, part: Part, decided: Decided) -> State:
-        rows, (decisions, levels) = slice(part[0].start, part[-1].stop), decided
+    def _close(self, part: Part, decided: Decided) -> Counts:
         if self.record:
-            where = np.s_[:, self.splits[0] : self.splits[-1] + 1, rows]
-            self.record.write("decision", where, decisions)
-            self.record.write("level", where, levels)
-            return {}
-        n_classes = self.source.setting.n_classes
-        return {
-            "right": np.count_nonzero(decisions == self.source.column("truth", rows), axis=2),
-            "scored": np.count_nonzero(decisions != NOT_HELD_OUT, axis=2),
-            "named": np.array([np.bincount(own[own >= 0], minlength=n_classes) for own in decisions]),
-        }
+            numbers = self.splits.numbers
+            where = np.s_[:, numbers[0] : numbers[-1] + 1, part[0].start : part[-1].stop]
+            self.record.write("decision", where, decided[0])
+            self.record.write("level", where, decided[1])
+        return decided[2]
 
-    def _due(self, candidates: Sequence[Candidate], at: int) -> list[Candidate]:
-        common = self.splits[at] < 0 or self.splits[at] in self.design.common_splits
-        return [candidate for candidate in candidates if common or not RULES[candidate.name].costly]
-
-    def _own(self, candidate: Candidate, outputs: Outputs, order: Array | None) -> Outputs:
-        members = candidate.members(self.source, order)
-        if RULES[candidate.name].needs in ("labels", "ranks") and members is not None:
-            outputs = replace(outputs, scores=None)
-        return outputs if members is None else outputs.members(members)
-
-    def _decisions(
-        self, candidate: Candidate, fitted: dict[Candidate, State], outputs: Outputs, order: Array | None
-    ) -> tuple[Array, Array, Array]:
-        outputs = self._own(candidate, outputs, order)
-        if candidate.without is not None and order is not None:
-            outputs = outputs.without(np.sort(order[: candidate.keep]) == order[candidate.without])
-        return candidate.rule(self.source).decide(fitted[candidate.fitted_as], outputs)
-
-    def _in_bag(self, block: Any, rows: slice, at: int, basis: Basis, need: Need) -> tuple[Training, Outputs]:
-        role = basis.roles[at, rows]
-        places = np.flatnonzero(role > 0)
-        training = replace(training_of(self.source, rows), weights=role).take(places)
-        left_out = None if self.splits[at] == Whole.APPARENT else training
-        return training, self.source.outputs(block, basis.members[at], places, need, left_out)
-
-    def _held_out(
-        self, block: Any, rows: slice, at: int, basis: Basis, need: Need, limit: int | None = None
-    ) -> Iterator[tuple[Array, Outputs]]:
-        role = basis.roles[at, rows]
-        places = np.flatnonzero(role > 0 if self.splits[at] == Whole.APPARENT else role == HELD_OUT)
-        places = places[first_at_random(places, limit)] if limit else places
-        for some in slices(len(places), rows_at_once(self.source.setting, need)):
-            yield places[some], self.source.outputs(block, basis.members[at], places[some], need)
+    def _due(self, candidates: Sequence[Candidate], basis: Basis) -> list[Candidate]:
+        design = self.splits.design
+        common = basis.split < 0 or basis.split in design.common_splits
+        return [candidate for candidate in candidates if common or candidate.name not in design.brief]
 
 
-def decision_dtype(source: Source) -> np.dtype[Any]:
-    return code_dtype(source.setting.n_classes)
-
-
-def _merge_samples(left: list[State], right: list[State]) -> list[State]:
-    return [merge_samples(*pair, SAMPLE_ROWS) for pair in zip(left, right, strict=True)]
-
-
-def _after(value: Basis, *_: Any) -> Basis:
+def _after(value: list[Basis], *_: object) -> list[Basis]:
     return value
 
 
-def _with_orders(counts: State, basis: Basis) -> State:
-    return {**counts, "orders": np.array([order for order in basis.orders if order is not None], np.int64)}
+def _with_orders(counts: Counts, bases: list[Basis]) -> Counts:
+    return {**counts, "orders": {basis.split: basis.order for basis in bases if basis.order is not None}}

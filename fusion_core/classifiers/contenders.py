@@ -12,12 +12,12 @@ from polyfuse.core.rules import RULES, satisfies
 from polyfuse.core.rules.bins import Bins
 from polyfuse.core.rules.ranks import RankRule
 from polyfuse.core.rules.rule import Need, Rule
-from polyfuse.core.verdict.recommendation import BASELINE
+from polyfuse.core.verdict.recommendation import BASELINE, GUESS
 
 # The paper's last step. It is a vote over the replicates' `bins` decisions, so it has no fuser of its own.
 REPLICATE_VOTE = "replicate-vote"
 RULE_NAMES = (*RULES, REPLICATE_VOTE)
-_MOST_RANKED = 5000  # Partial classifiers x classes.
+_MOST_RANKED, _MOST_SCORED = 5000, 50_000  # Partial classifiers x classes.
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,20 @@ class Candidate:
     keep: int | None = None  # Only so many members, chosen inside each split.
     without: int | None = None  # The member chosen in this place goes missing after fitting.
     partition: tuple[int, int] = (0, 1)
+    chosen: tuple[int, ...] | None = None  # Only these members, in every split.
 
     @property
     def fitted_as(self) -> "Candidate":
         return replace(self, without=None)
 
+    @property
+    def whole(self) -> "Candidate":
+        return replace(self, partition=(0, 1))
+
     def members(self, source: Source, order: Array | None) -> Array | None:
         """Return the members that it uses, or None for all."""
+        if self.chosen is not None:
+            return np.array(self.chosen)
         if self.keep and order is not None:
             return np.sort(order[: self.keep])
         if self.view is not None:
@@ -67,20 +74,26 @@ def choose_candidates(
         )
     if keep and keep > source.setting.n_members:
         raise InputError(f"`keep` is {keep}, but there are only {source.setting.n_members} members.")
-    wanted = {Bins.name if name == REPLICATE_VOTE else name for name in named or RULES} | {BASELINE}
+    wanted = {Bins.name if name == REPLICATE_VOTE else name for name in named or RULES} | {BASELINE, GUESS}
     candidates = [
-        Candidate(name, keep=None if name == BASELINE else keep) for name in RULES if name in wanted
+        Candidate(name, keep=None if name in (BASELINE, GUESS) else keep) for name in RULES if name in wanted
     ]
     obstacles = {c.name: why for c in candidates if (why := _obstacle(c.rule(source), source.offers))}
     for name, why in obstacles.items():
         if named:
             raise InputError(f"The rule '{name}' does not apply: {why}.")
-    if source.ensemble and not named and source.setting.n_members * source.setting.n_classes > _MOST_RANKED:
-        slow = [candidate.name for candidate in candidates if issubclass(RULES[candidate.name], RankRule)]
-        obstacles |= dict.fromkeys(slow, "ranking so many classes is slow, unless `rules` asks for it")
+    for rule in RULES.values() if source.ensemble and not named else ():
+        most = _MOST_RANKED if issubclass(rule, RankRule) else _MOST_SCORED
+        if rule.needs == "scores" and source.setting.n_members * source.setting.n_classes > most:
+            obstacles[rule.name] = "scoring so many classes is slow, unless `rules` asks for it"
     candidates = [candidate for candidate in candidates if candidate.name not in obstacles]
     views = range(len(source.data.views)) if len(source.data.views) > 1 else ()
-    alone = [Candidate(candidate.name, view) for view in views for candidate in candidates]
+    alone = [
+        Candidate(candidate.name, view)
+        for view in views
+        for candidate in candidates
+        if candidate.name != GUESS
+    ]
     return candidates + [c for c in alone if not c.rule(source).obstacle()], obstacles
 
 

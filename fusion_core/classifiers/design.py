@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
+from math import ceil
 
 import numpy as np
 
 from polyfuse.core.classifiers.source import Source
 from polyfuse.core.codes import Array
-from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.members.family import GROUP_FOLDS, Training
+from polyfuse.core.reduction import power_of_two_within
 from polyfuse.core.splits import Resampling, random_stream
-from polyfuse.core.verdict.tally import POOLS
 
 HELD_OUT, UNUSED = 0, -1  # A row's role in a split. A positive role is its training weight.
 BYTES_PER_ROW = 28  # While a split is drawn.
+POOLS = 4096  # Beyond so many samples or groups, they are pooled at random. That changes no variance.
+TRIAL_ROWS = 16_384  # Enough held-out rows to show which rules are clearly behind.
 _COMMON_SPLITS = 10
+_LADDER = (3, 6, 10, 15, 20, 30, 50, 100, 200)
 _PRIME = 2_654_435_761
 
 
@@ -31,39 +35,98 @@ class Whole(IntEnum):
 class Design:
     resampling: Resampling
     set_aside: int = 0  # Samples, or groups, that nothing is fitted or chosen on.
+    round_ends: tuple[int, ...] = ()  # In a race: after how many splits the rules are compared.
+    brief: frozenset[str] = frozenset()  # Rules that run on the common splits only.
+    n_periods: int = 0  # If there are any, the splits run forward, and the last ones are each held out once.
+
+    @property
+    def protocol(self) -> str:
+        return "forward" if self.n_periods else "cv" if self.resampling.folds else "oob"
+
+    @property
+    def rounds(self) -> list[range]:
+        return [range(*ends) for ends in pairwise((0, *(self.round_ends or [self.resampling.n_splits])))]
 
     @property
     def common_splits(self) -> range:
-        """The splits that every rule runs on, costly or not. They are spread evenly, and so is their cost."""
+        """The splits that even a brief rule runs on. They are spread evenly, and so is their cost."""
         n_splits = self.resampling.n_splits
-        stride = 1 if self.resampling.folds else max(n_splits // _COMMON_SPLITS, 1)
-        return range(0, n_splits, stride)
+        return range(0, n_splits, max(n_splits // _COMMON_SPLITS, 1) if self.brief else 1)
+
+    def tier(self, split: int) -> int:
+        """Splits of one tier run the same rules, so their counts may be added up."""
+        if self.round_ends:
+            return int(np.searchsorted(self.round_ends, split, "right"))
+        return int(split >= 0 and split not in self.common_splits)
+
+    def tested_period(self, split: int) -> int:
+        return split + self.n_periods - self.resampling.n_splits if split >= 0 else self.n_periods
+
+    def n_pools(self, data: Dataset) -> int:
+        n_units = self.n_periods or (data.shape("group_name")[0] if "group" in data else data.n_rows)
+        return min(power_of_two_within(2 * n_units - 1), POOLS)
+
+    def pools(self, data: Dataset, rows: slice) -> Array:
+        """Return each row's pool. A group stays together, and each run of `POOLS` units is shuffled anew."""
+        if self.n_periods:
+            return data.read("period", rows).astype(np.intp)
+        units = (
+            data.read("group", rows).astype(np.int64) if "group" in data else np.arange(rows.start, rows.stop)
+        )
+        runs = units // POOLS
+        return np.asarray((units * (2 * (runs * _PRIME >> 7) + 1) + (runs * _PRIME >> 19)) % POOLS)
 
     def roles(self, data: Dataset, splits: Sequence[int]) -> Array:
         """Return roles[split, row]."""
         truth = data.read("truth")
         groups = data.read("group") if "group" in data else None
-        used, calibrating = self._divide(truth >= 0, groups)
+        used, calibrating = self.divide(truth >= 0, groups)
         if groups is not None:
             groups = (np.cumsum(np.bincount(groups[used]) > 0, dtype=np.int32) - 1)[groups[used]]
         roles = np.full((len(splits), len(truth)), UNUSED, np.int8)
         for role, split in zip(roles, splits, strict=True):
-            role[used] = 1 if split < 0 else self.resampling.weights(split, truth[used], groups)
-            if split == Whole.FINAL:
-                role[calibrating] = HELD_OUT
+            if split < 0:
+                role[used], role[calibrating] = 1, HELD_OUT if split == Whole.FINAL else UNUSED
+            elif self.n_periods:
+                role[used] = self._forward(split, data.read("period")[used], groups)
+            else:
+                role[used] = self.resampling.weights(split, truth[used], groups)
+            if split == 0 and self.round_ends[:1] == (1,):
+                held_out = random_stream(self.resampling.seed, 6).permutation(
+                    np.flatnonzero(role == HELD_OUT)
+                )
+                role[held_out[TRIAL_ROWS:]] = UNUSED
         return roles
 
-    def _divide(self, labelled: Array, groups: Array | None) -> tuple[Array, Array]:
-        """Return a mask of the rows to use, and the rows that calibrate: one of each unit set aside."""
+    def divide(self, labelled: Array, groups: Array | None) -> tuple[Array, Array]:
+        """Return masks of the rows to use, and of those that are set aside."""
         if not self.set_aside:
-            return labelled, np.empty(0, np.intp)
-        rng = random_stream(self.resampling.seed, 4)
-        rows = rng.permutation(np.flatnonzero(labelled))
-        if groups is not None:  # A binomial bound needs independent samples.
-            rows = rng.permutation(rows[np.unique(groups[rows], return_index=True)[1]])
-        calibrating = rows[: self.set_aside]
+            return labelled, np.zeros_like(labelled)
         units = np.arange(len(labelled)) if groups is None else groups
-        return labelled & ~np.isin(units, units[calibrating]), calibrating
+        drawn = random_stream(self.resampling.seed, 4).permutation(
+            np.flatnonzero(np.bincount(units[labelled]))
+        )
+        aside = np.isin(units, drawn[: self.set_aside])
+        return labelled & ~aside, labelled & aside
+
+    def _forward(self, split: int, periods: Array, groups: Array | None) -> Array:
+        tested = self.tested_period(split)
+        role = np.select([periods < tested, periods == tested], [1, HELD_OUT], UNUSED)
+        if groups is not None:  # Half of the groups on both sides only train, and half are only tested.
+            trains, is_tested = (np.bincount(groups, role == side) > 0 for side in (1, HELD_OUT))
+            given_up = random_stream(self.resampling.seed, 7, split).integers(2, size=len(trains))
+            role[(trains & is_tested)[groups] & (role == given_up[groups])] = UNUSED
+        return role
+
+
+def round_ends(n_rows: int) -> tuple[int, ...]:
+    """Return a race's rounds. Small data starts with several replicates, and has more before it may stop.
+
+    >>> round_ends(100_000)[:3], round_ends(1000)[:3]
+    ((1, 3, 6), (10, 20, 30))
+    """
+    first, least = min(ceil(10_000 / n_rows), _COMMON_SPLITS), min(60_000 / n_rows, 20)
+    return first, *(end for end in _LADDER if end > first and end >= least)
 
 
 def training_of(source: Source, rows: slice) -> Training:
@@ -71,45 +134,3 @@ def training_of(source: Source, rows: slice) -> Training:
     truth = source.column("truth", rows)
     folds = (source.column("group", rows) % GROUP_FOLDS).astype(np.int8) if "group" in source.data else None
     return Training(truth, np.ones(len(truth), np.int8), np.arange(rows.start, rows.stop), folds)
-
-
-def pools_of(data: Dataset, rows: slice) -> Array:
-    """Return each row's pool. A group stays together, and each run of `POOLS` units is shuffled anew."""
-    units = data.read("group", rows).astype(np.int64) if "group" in data else np.arange(rows.start, rows.stop)
-    runs = units // POOLS
-    return np.asarray((units * (2 * (runs * _PRIME >> 7) + 1) + (runs * _PRIME >> 19)) % POOLS)
-
-
-@dataclass(frozen=True)
-class Census:
-    """What the labelled rows are like."""
-
-    class_sizes: Array
-    n_units: int  # Groups if there are any, else samples.
-    grouped: bool
-
-    @classmethod
-    def of(cls, data: Dataset) -> "Census":
-        truth = data.read("truth")
-        sizes = np.bincount(truth[truth >= 0], minlength=data.shape("class")[0])
-        if np.count_nonzero(sizes) < 2:
-            raise InputError("The labelled samples have only one class: at least two are needed.")
-        if sizes.max() < 2:
-            raise InputError(
-                "Every class has one sample, so none can be held out. Is `label` the right column?"
-            )
-        if "group" not in data:
-            return cls(sizes, int(sizes.sum()), False)
-        groups, truth = data.read("group")[truth >= 0], truth[truth >= 0]
-        one_group = np.zeros(len(sizes), groups.dtype)
-        one_group[truth] = groups
-        if (one_group[truth] == groups).all():
-            raise InputError(
-                "Each class lies within one group, so a held-out group's class would never be trained on. "
-                "Group by something else, such as the sitting, or leave the groups out."
-            )
-        return cls(sizes, int(np.count_nonzero(np.bincount(groups))), True)
-
-    @property
-    def unit(self) -> str:
-        return "groups" if self.grouped else "samples"

@@ -1,22 +1,28 @@
 """A fitted fuser of classifiers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from polyfuse.core.applying import joined
+from polyfuse.core.classifiers.appraisal import ClassifierAppraisal
+from polyfuse.core.classifiers.gaps import Gaps
 from polyfuse.core.classifiers.new_data import reader_of
+from polyfuse.core.classifiers.one_sample import OneSample
 from polyfuse.core.classifiers.source import depth, rows_at_once
 from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.compiled import kernel
 from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset
-from polyfuse.core.interfaces.model import Columns, Model, Reader, blank
+from polyfuse.core.interfaces.model import PROBABILITIES, Appraisal, Columns, Model, Reader, blank
 from polyfuse.core.members.ensemble import Ensemble
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, slices
 from polyfuse.core.rules import RULES
+from polyfuse.core.rules.head import Head
 from polyfuse.core.rules.rule import Rule, Setting
 from polyfuse.core.verdict.confidence import levels_of
 
@@ -27,27 +33,30 @@ _REASONS = np.array(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ClassifierFuser(Model):
     kind = "classifier"
 
     name: str  # The rule's.
     setting: Setting
     state: State
+    head: Head
     classes: Array
     other_labels: Array
     members: Array  # The names of all members that were evaluated.
     polarity: Array
     used: Array  # The members that the rule takes, in its order.
-    kept: Array  # Those that new data should have. A promise covers only samples that have them all.
-    answering: Array  # Rising numbers of members that answer, the last as in the evaluation.
-    confidence: Array  # [such a number, level]
+    kept: Array  # Those that new data should have.
+    gaps: Gaps
+    answering: Array  # Rising amounts of evidence. With none, a decision's confidence is its probability.
+    confidence: Array  # [such an amount, level]
     whole_scores: bool  # A member that gave scores gave one for every class.
     least_level: int | None  # With a promise, lower levels are rejected.
     ensemble: Ensemble  # Of the used members; empty unless they were built from features.
     member_states: list[State]
     columns: list[list[str]]  # Each view's feature names.
     habits: dict[str, Any]
+    expected: dict[str, Any] | None = None  # The evaluation's figures, as `Appraisal.figures` shows them.
 
     def __post_init__(self) -> None:
         if self.name not in RULES:
@@ -71,42 +80,48 @@ class ClassifierFuser(Model):
     def labels(self) -> Array:
         return self.classes
 
+    @cached_property
+    def kept_names(self) -> list[str]:
+        return list(map(str, self.members[self.kept].tolist()))
+
+    @property
+    def abstains(self) -> bool:
+        return self.least_level is not None
+
     def reader(self, data: Dataset) -> Reader:
         return reader_of(self, data)
 
-    def decide(self, block: Block, probabilities: bool = False) -> Columns:
-        pieces = [
-            (
-                *self.rule.decide(self.state, outputs),
-                (outputs.labels[:, np.searchsorted(self.used, self.kept)] != MISSING).sum(1),
-            )
-            for outputs in self._outputs(block)
-        ]
-        labels, margins, support, kept = map(np.concatenate, zip(*pieces, strict=True))
-        levels, promised = levels_of(margins), self.least_level is not None
-        causes = [
-            promised & (kept < len(self.kept)),
-            labels == MISSING,
-            labels < 0,
-            levels < (self.least_level or 0),
-        ]
-        reasons = np.select(causes, [4, 2, 1, 3])
-        guesses = self.classes[np.maximum(labels, 0)]
-        return {
-            "label": blank(guesses, reasons > 0),
-            "confidence": np.where(labels >= 0, self._confidence_of(levels, kept), 0.0),
-            "rejected": reasons > 0,
-            "reason": blank(_REASONS[reasons], reasons == 0),
-            "best_guess": blank(guesses, labels < 0),
-            "members_used": np.maximum(kept, labels != MISSING).astype(np.int32),  # Or the one that stood in.
-            "support": blank(support.astype(float).round(3), np.full(len(labels), not self.rule.tabular)),
-        }
+    def block_of(self, sample: Mapping[str, Any]) -> Block | None:
+        return self._one_sample.block_of(sample)
 
-    def _outputs(self, block: Block) -> Any:
+    def names_for(self, n_columns: int) -> list[str] | None:
+        return next((names for names in self._one_sample.layouts if len(names) == n_columns), None)
+
+    def unpromised(self) -> Self:
+        return replace(self, least_level=None)
+
+    def appraisal(self, data: Dataset) -> Appraisal:
+        return ClassifierAppraisal.of(self.rule.goal, self.classes, self.expected or {}, data)
+
+    def decide(self, block: Block, probabilities: bool = False) -> Columns:
+        return joined(self._decide(outputs, probabilities) for outputs in self._pieces(block))
+
+    @cached_property
+    def _one_sample(self) -> OneSample:
+        return OneSample(self)
+
+    @cached_property
+    def _kept_places(self) -> Array:
+        return np.searchsorted(self.used, self.kept)
+
+    def _pieces(self, block: Block) -> Iterator[Outputs]:
         need = self.rule.needs
         n_rows = len(
             block if isinstance(block, Outputs) else next(view for view in block if view is not None)
         )
+        if isinstance(block, Outputs) and n_rows == 1:
+            yield block
+            return
         for some in slices(n_rows, rows_at_once(self.setting, need)):
             rows = np.arange(some.start, some.stop)
             if isinstance(block, Outputs):
@@ -116,7 +131,57 @@ class ClassifierFuser(Model):
                     self.member_states, block, rows, depth(self.setting, need), need == "scores"
                 )
 
-    def _confidence_of(self, levels: Array, n_answering: Array) -> Array:
-        place = np.interp(n_answering, self.answering, np.arange(len(self.answering)))
-        below, above = (self.confidence[side(place).astype(np.intp), levels] for side in (np.floor, np.ceil))
-        return np.asarray(below + (above - below) * (place % 1)).round(6)
+    def _decide(self, outputs: Outputs, with_probabilities: bool) -> Columns:
+        (labels, margins, support), shares = self.head.decide(self.rule, self.state, outputs)
+        answered, levels = outputs.labels.take(self._kept_places, 1) != MISSING, levels_of(margins)
+        covered = self.gaps.cover(answered) if self.abstains else _ALL
+        tables = self.gaps.worth, self.answering, self.confidence, self.least_level or 0
+        confidence, reasons, n_used = _judge(labels, levels, shares, answered, covered, *tables)
+        guesses, rejected = self.classes.take(np.maximum(labels, 0)), reasons > 0
+        return {
+            "label": blank(guesses, rejected),
+            "confidence": confidence,
+            "rejected": rejected,
+            "reason": blank(_REASONS.take(reasons), ~rejected),
+            "best_guess": blank(guesses, labels < 0),
+            "members_used": n_used,
+            "support": blank(support.astype(float).round(3), np.full(len(labels), not self.rule.tabular)),
+            **({PROBABILITIES: shares} if with_probabilities else {}),
+        }
+
+
+_ALL = np.empty(0, bool)
+
+
+@kernel
+def _judge(
+    labels: Array, levels: Array, shares: Array, answered: Array, covered: Array,
+    worth: Array, answering: Array, table: Array, least_level: int,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    """Return each decision's confidence, its place in `_REASONS`, and the members behind it."""
+    confidence, reasons, n_used = (
+        np.zeros(len(labels)),
+        np.zeros(len(labels), np.intp),
+        np.zeros(len(labels), np.int32),
+    )
+    for row, label in enumerate(labels):
+        evidence, above = 0.0, 0
+        for member in range(len(worth)):
+            evidence += worth[member] * answered[row, member]
+            n_used[row] += answered[row, member]
+        n_used[row] = max(n_used[row], label != MISSING and len(worth) > 0)  # Or the one that stood in.
+        if len(covered) and not covered[row]:
+            reasons[row] = 4
+        elif label < 0 or levels[row] < least_level:
+            reasons[row] = 2 if label == MISSING else 1 if label < 0 else 3
+        if label >= 0 and len(answering):
+            while above < len(answering) - 1 and answering[above] < evidence:
+                above += 1
+            below = max(above - 1, 0)
+            width = max(answering[above] - answering[below], 1e-12)
+            share = min(max((evidence - answering[below]) / width, 0.0), 1.0)
+            confidence[row] = table[below, levels[row]] * (1 - share) + table[above, levels[row]] * share
+        elif label >= 0:
+            confidence[row] = shares[row, label]
+        confidence[row] = np.rint(confidence[row] * 1e6) / 1e6
+    return confidence, reasons, n_used

@@ -31,9 +31,10 @@ def reader_of(fuser: "ClassifierFuser", data: Dataset) -> Reader:
     absent = fuser.kept[~reader.present[fuser.kept]]
     if len(absent) == len(fuser.kept) > 0:
         raise InputError(f"The data has none of the kept members: {listing(fuser.members[fuser.kept])}.")
+    absent = fuser.kept[~reader.present[fuser.kept] & fuser.gaps.required]
     if len(absent) and fuser.least_level is not None:
         raise InputError(
-            "The promise holds only with every kept member, and the data lacks "
+            "The promise holds only with the members that always answered, and the data lacks "
             f"{listing(fuser.members[absent])}. Evaluate again without that member, or without `promise`."
         )
     return reader

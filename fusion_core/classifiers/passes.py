@@ -2,32 +2,36 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from math import ceil
+from functools import partial, reduce
 from typing import TypeVar
 
 import numpy as np
 
-from polyfuse.core.classifiers.batch import Basis, Batch, decision_dtype
+from polyfuse.core.classifiers.basis import Basis, Part, Splits
+from polyfuse.core.classifiers.batch import Batch
 from polyfuse.core.classifiers.contenders import Candidate, greatest_need
-from polyfuse.core.classifiers.design import Design, Whole, pools_of, training_of
+from polyfuse.core.classifiers.counting import Counter, Counts
+from polyfuse.core.classifiers.design import TRIAL_ROWS, Design, Whole, training_of
+from polyfuse.core.classifiers.replay import count_votes, follow_samples, merge_followed
 from polyfuse.core.classifiers.source import BLOCK_BYTES, Source, depth
 from polyfuse.core.classifiers.task_plan import TaskPlan
 from polyfuse.core.codes import Array
 from polyfuse.core.interfaces.dataset import ArrayGroup, Dataset, layout_of
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.core.interfaces.workspace import Workspace
-from polyfuse.core.reduction import State, add_states, power_of_two_within, slices
+from polyfuse.core.metrics import reported
+from polyfuse.core.metrics.confusion import BalancedAccuracy
+from polyfuse.core.metrics.means import Accuracy
+from polyfuse.core.metrics.metric import Metric
+from polyfuse.core.reduction import State, add_nested, add_states, power_of_two_within, slices
 from polyfuse.core.rules.rule import Need
 from polyfuse.core.sampling import merge_samples, sample_rows
 from polyfuse.core.splits import Resampling
 from polyfuse.core.verdict import checks
-from polyfuse.core.verdict.tally import tally, tally_details, vote_over_splits
 
 Total = TypeVar("Total")
 
 _ANSWERS, _WAVE_SPLITS = "answers", 10
-_FEWEST_ROWS, _FEWER_ROWS, _FEWER_CELLS = 50, 2000, 2e7  # For calibrating with members withheld.
 
 
 @dataclass(frozen=True)
@@ -39,114 +43,79 @@ class Passes:
     def plan(self, candidates: Sequence[Candidate], n_splits: int) -> TaskPlan:
         return TaskPlan.of(self.source, candidates, n_splits, self.workspace.runner)
 
-    @stage("Fitting and scoring each split")
-    def hold_out(self, candidates: Sequence[Candidate]) -> Array:
-        """Record every held-out decision in the run's results. Return each split's order of members."""
-        scratch, n_splits = self.workspace.scratch, self.design.resampling.n_splits
-        plan = self.plan(candidates, n_splits)
-        batches = slices(n_splits, size := self._open_record(candidates, plan))
-        marks = [f"splits-{batch.start}-of-{size}" for batch in batches]
-        left = [number for number, mark in enumerate(marks) if scratch.load(mark) is None]
-        todo = [
-            self._batch(range(n_splits)[batches[number]], candidates, plan, record=True) for number in left
-        ]
-        for position, done in self._run(todo, plan):
-            scratch.save(marks[left[position]], done["orders"].tolist())
-        return np.array([order for mark in marks for order in scratch.load(mark)], np.int64)
+    def counter(self, metrics: Sequence[Metric] | None = None) -> Counter:
+        """By default, of every metric that is reported."""
+        return Counter(
+            metrics or reported(self.source.goal), self.design, self.design.n_pools(self.source.data)
+        )
 
-    def count_hits(self, candidates: Sequence[Candidate], splits: Sequence[int]) -> list[State]:
-        """Return, per batch, right and scored [candidate, split], named [candidate, class] and orders."""
-        plan = self.plan(candidates, len(splits))
+    def batch(self, splits: Sequence[int], candidate: Candidate) -> tuple[Batch, Sequence[Part]]:
+        """Return a batch that fits one candidate whole, and its parts."""
+        batch = Batch(Splits(self.source, self.design, splits), [candidate], [[candidate]], self.counter())
+        return batch, self.plan([candidate], 1).parts
+
+    def hold_out(
+        self, candidates: Sequence[Candidate], running: Sequence[Candidate], splits: range
+    ) -> Counts:
+        """Run some candidates on the next splits, and record their decisions in the results."""
+        scratch, plan = self.workspace.scratch, self.plan(running, len(splits))
+        size = self._open_record(candidates, plan, splits.stop)
+        batches = {
+            f"splits-{some.start}-to-{some.stop}": some for some in slices(splits.stop, size, splits.start)
+        }
+        found = {mark: scratch.load(mark) for mark in batches}
+        left = [mark for mark, counts in found.items() if counts is None]
+        template = Batch(self._splits([]), candidates, plan.passes, self.counter(), self.workspace.results)
+        todo = [replace(template, splits=self._splits(range(splits.stop)[batches[mark]])) for mark in left]
+        for position, counts in self._run(todo, plan):
+            scratch.save(left[position], counts)
+            found[left[position]] = counts
+        return reduce(add_nested, found.values())
+
+    def count(
+        self, candidates: Sequence[Candidate], splits: Sequence[int], metrics: Sequence[Metric], n_rows: int
+    ) -> Counts:
+        """Count some metrics on at most so many rows of each split, and record nothing."""
+        plan, share = self.plan(candidates, len(splits)), n_rows / self.source.data.n_rows
         batches = [
-            self._batch(splits[some], candidates, plan) for some in slices(len(splits), plan.batch_splits)
+            Batch(self._splits(splits[some]), candidates, plan.passes, self.counter(metrics), None, share)
+            for some in slices(len(splits), plan.batch_splits)
         ]
-        found = dict(self._run(batches, plan))
-        return [found[position] for position in range(len(batches))]
+        return reduce(add_nested, (counts for _, counts in self._run(batches, plan)))
 
     @stage("Scoring the training samples")
-    def apparent(self, candidates: Sequence[Candidate]) -> State:
-        return self.count_hits(candidates, [Whole.APPARENT])[0]
+    def apparent(self, candidates: Sequence[Candidate]) -> dict[Candidate, State]:
+        """Return each candidate's counts by tally, summed over the pools."""
+        counts = self.count(candidates, [Whole.APPARENT], self._of_labels, TRIAL_ROWS)["tiers"][0]
+        return {c: {tally: own.sum(0) for tally, own in counts[n].items()} for n, c in enumerate(candidates)}
 
-    @stage("Comparing the rules")
-    def tallies(self, n_candidates: int) -> dict[str, State]:
-        """Tally the decisions of all splits, of the common ones, and the vote over all."""
-        count = partial(_tally_block, self.workspace.results, self.source, self.design)
-        return self._over_record(n_candidates, count, _add_tallies)
+    @stage("Voting over the replicates")
+    def votes(self, n_candidates: int, n_splits: int) -> dict[int, State]:
+        count = partial(count_votes, self.workspace.results, self.source.data, self.counter(self._of_labels))
+        return dict(self._over_record(n_candidates, n_splits, count, add_nested)["tiers"][0])
 
     @stage("Calibrating confidence")
-    def details(self, candidate: int, n_candidates: int, shown: Array) -> State:
-        count = partial(_detail_block, self.workspace.results, self.source.data, candidate, shown)
-        return self._over_record(n_candidates, count, add_states)
+    def follow(self, number: int, n_candidates: int, n_splits: int, shown: Array) -> State:
+        count = partial(follow_samples, self.workspace.results, self.source.data, number, shown)
+        return self._over_record(n_candidates, n_splits, count, merge_followed)
 
-    @stage("Calibrating for missing members")
-    def levels_with_fewer(self, candidate: Candidate, sizes: Sequence[int]) -> Array:
-        """Return counts[size, level, right]. Small data takes several splits to give enough decisions."""
-        runner, parts = self.workspace.runner, self.plan([candidate], 1).parts
-        n_rows, wanted, pending = self.source.data.n_rows, _FEWER_ROWS, []
-        if candidate.rule(self.source).divisible:  # With few members, a sample meets most of its cells.
-            wanted = int(np.clip(_FEWER_CELLS / n_rows, _FEWEST_ROWS, _FEWER_ROWS))
-        for split in self.design.common_splits[: min(ceil(3 * wanted / n_rows), 3)]:
-            batch = Batch(self.source, self.design, [split], [candidate], [])
-            basis = batch.prepare(runner, parts)
-            fitted = batch.fit(runner, parts, basis, [candidate])
-            count = partial(batch.count_with_fewer, sizes, wanted / n_rows)
-            pending.append(runner.reduce(count, add_states, parts, basis, fitted))
-        counts: State = runner.result(runner.merge(add_states, pending))
-        return counts["levels"]
+    @property
+    def _of_labels(self) -> list[Metric]:
+        return [Accuracy(self.source.goal), BalancedAccuracy(self.source.goal)]
 
-    @stage("Fitting the fuser")
-    def fit_final(self, candidate: Candidate) -> tuple[Basis, State]:
-        runner, parts = self.workspace.runner, self.plan([candidate], 1).parts
-        batch = self._final(candidate)
-        basis = batch.prepare(runner, parts)
-        found, fitted = runner.gather([basis, batch.fit(runner, parts, basis, [candidate])])
-        return found, fitted[0][candidate]
+    def _splits(self, numbers: Sequence[int]) -> Splits:
+        return Splits(self.source, self.design, numbers)
 
-    @stage("Testing the promise")
-    def count_calibration(self, candidate: Candidate, basis: Basis, state: State, needed: Array) -> Array:
-        runner, parts = self.workspace.runner, self.plan([candidate], 1).parts
-        count = partial(self._final(candidate).count_calibration, needed)
-        shared = runner.submit(_same, basis), runner.submit(_same, [{candidate: state}])
-        counts: State = runner.result(runner.reduce(count, add_states, parts, *shared))
-        return counts["levels"]
-
-    @stage("Checking the members")
-    def suspects(self) -> dict[str, list[int]]:
-        runner, merge = self.workspace.runner, partial(merge_samples, limit=checks.SAMPLE_ROWS)
-        sample = runner.reduce(partial(_sample_labels, self.source), merge, self.plan([], 1).parts)
-        return runner.run(_suspects, self.source, sample)
-
-    @stage("Asking the members")
-    def member_labels(self) -> Dataset:
-        """Return data of every member's label for every sample, from members that did not train on it."""
-        source, data, runner = self.source, self.source.data, self.workspace.runner
-        if not source.ensemble:
-            return data
-        batch = Batch(source, Design(Resampling(0)), [Whole.FINAL], [], [])
-        parts, shape = self.plan([], 1).parts, (data.n_rows, source.setting.n_members)
-        group, dtype = (self.workspace.scratch / "member-labels").arrays, decision_dtype(source)
-        group.create(
-            "labels", shape, dtype, ("sample", "member"), (min(source.block_rows, shape[0]), shape[1])
-        )
-        write, basis = partial(_write_labels, batch, group), batch.prepare(runner, parts)
-        written = runner.reduce(write, add_states, parts, basis)
-        known = {
-            "truth": data.read("truth"),
-            "class": data.read("class"),
-            "member": np.array(source.member_names),
-        }
-        labels = Dataset.holding("outputs", known, group)
-        labels.manifest["arrays"]["labels"] = layout_of(shape, dtype)
-        runner.result(written)
-        return labels
-
-    def _run(self, batches: Sequence[Batch], plan: TaskPlan) -> Iterator[tuple[int, State]]:
+    def _run(self, batches: Sequence[Batch], plan: TaskPlan) -> Iterator[tuple[int, Counts]]:
         """Yield each batch's position and result, as it finishes."""
         runner, scratch = self.workspace.runner, self.workspace.scratch
         size = max(_WAVE_SPLITS // plan.batch_splits if plan.write_answers else len(batches), 1)
         for wave in slices(len(batches), size):
             answers = self._write_answers(batches[wave], plan) if plan.write_answers else None
-            pending = (plan.submit(runner, replace(batch, answers=answers)) for batch in batches[wave])
+            pending = (
+                plan.submit(runner, replace(batch, splits=replace(batch.splits, answers=answers)))
+                for batch in batches[wave]
+            )
             for position, done in runner.stream(pending, total=len(batches[wave]), window=plan.window):
                 yield wave.start + position, done
             if answers:
@@ -154,106 +123,114 @@ class Passes:
 
     def _write_answers(self, batches: Sequence[Batch], plan: TaskPlan) -> ArrayGroup:
         """Ask the members of several splits in one reading. Their answers are far smaller than features."""
-        source, runner = self.source, self.workspace.runner
-        batch = Batch(source, self.design, [split for own in batches for split in own.splits], [], [])
-        answers, need = (self.workspace.scratch / _ANSWERS).arrays, greatest_need(batches[0].candidates)
+        source, runner, answers = (
+            self.source,
+            self.workspace.runner,
+            (self.workspace.scratch / _ANSWERS).arrays,
+        )
+        splits = self._splits([split for own in batches for split in own.splits.numbers])
+        need = greatest_need([candidate for candidates in plan.passes for candidate in candidates])
         row = source.setting.n_members, depth(source.setting, need)
-        for split in batch.splits:
+        for split in splits.numbers:
             shape, dimensions = (source.data.n_rows, *row), ("sample", "member", "place")
-            answers.create(str(split), shape, decision_dtype(source), dimensions, (source.block_rows, *row))
-        write, basis = partial(_write_rankings, batch, need, answers), batch.prepare(runner, plan.parts)
-        runner.result(runner.reduce(write, add_states, plan.parts, basis))
+            answers.create(str(split), shape, source.decision_dtype, dimensions, (source.block_rows, *row))
+        write, bases = partial(_write_rankings, splits, need, answers), splits.prepare(runner, plan.parts)
+        runner.result(runner.reduce(write, add_states, plan.parts, bases))
         return answers
 
-    def _batch(
-        self, splits: Sequence[int], candidates: Sequence[Candidate], plan: TaskPlan, *, record: bool = False
-    ) -> Batch:
-        results = self.workspace.results if record else None
-        return Batch(self.source, self.design, splits, candidates, plan.passes, results)
+    def _record_rows(self, n_candidates: int, n_splits: int) -> int:
+        """Rows of the record that can be read at once."""
+        return min(
+            power_of_two_within(2 * BLOCK_BYTES / (n_candidates * (4 * n_splits + 40))),
+            self.source.block_rows,
+        )
 
-    def _final(self, candidate: Candidate) -> Batch:
-        return Batch(self.source, self.design, [Whole.FINAL], [candidate], [])
-
-    def _record_rows(self, n_candidates: int) -> int:
-        """Rows in a chunk of the record: few enough that all their decisions can be tallied at once."""
-        row_bytes = n_candidates * (4 * self.design.resampling.n_splits + 40)
-        return min(power_of_two_within(2 * BLOCK_BYTES / row_bytes), self.source.block_rows)
-
-    def _open_record(self, candidates: Sequence[Candidate], plan: TaskPlan) -> int:
-        """Create the arrays of decisions, unless an interrupted run's will do. Return the splits a batch."""
-        run, source = self.workspace, self.source
-        earlier = int(run.scratch.load("batch-splits") or 0)
-        if 0 < earlier <= 2 * plan.batch_splits:
-            return earlier
-        for name in run.scratch.names():
-            if name.startswith(("batch-splits", "splits-")):
-                run.scratch.remove(name)
-        shape = len(candidates), self.design.resampling.n_splits, source.data.n_rows
-        chunks = shape[0], plan.batch_splits, min(self._record_rows(shape[0]), shape[2])
-        for name, dtype in (("decision", decision_dtype(source)), ("level", np.uint8)):
-            run.results.create(name, shape, dtype, ("candidate", "split", "sample"), chunks)
-        run.results.put("candidate", np.array([c.title(source) for c in candidates]), ["candidate"])
-        run.scratch.save("batch-splits", plan.batch_splits)
-        return plan.batch_splits
+    def _open_record(self, candidates: Sequence[Candidate], plan: TaskPlan, n_splits: int) -> int:
+        """Make room in the record for so many splits, keeping a stopped run's. Return a batch's size."""
+        scratch, results, source = self.workspace.scratch, self.workspace.results, self.source
+        # A race's batches differ from round to round, so each of its splits has chunks of its own.
+        racing, (chunk, room) = bool(self.design.round_ends), scratch.load("record") or (0, 0)
+        shape = len(candidates), n_splits, source.data.n_rows
+        if not 0 < chunk <= 2 * plan.batch_splits:
+            for name in scratch.names():
+                if name.startswith(("record", "splits-")):
+                    scratch.remove(name)
+            chunk, room = 1 if racing else plan.batch_splits, n_splits
+            n_rows = min(self._record_rows(shape[0], _WAVE_SPLITS if racing else n_splits), shape[2])
+            for name, dtype in (("decision", source.decision_dtype), ("level", np.uint8)):
+                results.create(
+                    name, shape, dtype, ("candidate", "split", "sample"), (shape[0], chunk, n_rows)
+                )
+            results.put("candidate", np.array([c.title(source) for c in candidates]), ["candidate"])
+        for name in ("decision", "level") if room < n_splits else ():
+            results.resize(name, shape)
+        scratch.save("record", (chunk, max(room, n_splits)))
+        return plan.batch_splits if racing else int(chunk)
 
     def _over_record(
-        self, n_candidates: int, count: Callable[[slice], Total], merge: Callable[[Total, Total], Total]
+        self,
+        n_candidates: int,
+        n_splits: int,
+        count: Callable[[slice], Total],
+        merge: Callable[[Total, Total], Total],
     ) -> Total:
         runner = self.workspace.runner
-        blocks = slices(self.source.data.n_rows, self._record_rows(n_candidates))
+        blocks = slices(self.source.data.n_rows, self._record_rows(n_candidates, n_splits))
         size = power_of_two_within(len(blocks) / (2 * runner.threads))
-        parts = [blocks[some] for some in slices(len(blocks), size)]
-        total: Total = runner.result(runner.reduce(count, merge, parts))
+        total: Total = runner.result(
+            runner.reduce(count, merge, [blocks[some] for some in slices(len(blocks), size)])
+        )
         return total
 
 
-def member_labels(
-    workspace: Workspace, data: Dataset, *, members: int, subspace: int | None, seed: int
-) -> Dataset:
-    source = Source.of(data, members=members, subspace=subspace, seed=seed)
-    return Passes(workspace, source, Design(Resampling(0))).member_labels()
-
-
-def _same(value: Total) -> Total:
-    return value
-
-
-def _tally_block(results: ArrayGroup, source: Source, design: Design, rows: slice) -> dict[str, State]:
-    decisions, n_classes = results.read("decision", np.s_[:, :, rows]), source.setting.n_classes
-    kinds = {
-        "all": decisions,
-        "common": decisions.take(design.common_splits, axis=1),
-        "voted": vote_over_splits(decisions, n_classes),
+@stage("Asking the members")
+def member_labels(workspace: Workspace, source: Source) -> Dataset:
+    """Return every member's label for every sample, from members that did not train on it."""
+    data, runner = source.data, workspace.runner
+    if not source.ensemble:
+        return data
+    splits, parts = (
+        Splits(source, Design(Resampling(0)), [Whole.FINAL]),
+        TaskPlan.of(source, [], 1, runner).parts,
+    )
+    group, shape = (workspace.scratch / "member-labels").arrays, (data.n_rows, source.setting.n_members)
+    chunks = min(source.block_rows, shape[0]), shape[1]
+    group.create("labels", shape, source.decision_dtype, ("sample", "member"), chunks)
+    written = runner.reduce(
+        partial(_write_labels, splits, group), add_states, parts, splits.prepare(runner, parts)
+    )
+    known = {
+        "truth": data.read("truth"),
+        "class": data.read("class"),
+        "member": np.array(source.member_names),
     }
-    truth, pools = source.data.read("truth", rows), pools_of(source.data, rows)
-    return {kind: tally(own, truth, pools, n_classes) for kind, own in kinds.items()}
+    labels = Dataset.holding("outputs", known, group)
+    labels.manifest["arrays"]["labels"] = layout_of(shape, source.decision_dtype)
+    runner.result(written)
+    return labels
 
 
-def _add_tallies(left: dict[str, State], right: dict[str, State]) -> dict[str, State]:
-    return {kind: add_states(left[kind], right[kind]) for kind in left}
+@stage("Checking the members")
+def sample_labels(workspace: Workspace, source: Source, labels: Dataset) -> tuple[Array, Array]:
+    """Return labels[sample, member] and the truth, of a sample of the labelled rows."""
+    runner, merge = workspace.runner, partial(merge_samples, limit=checks.SAMPLE_ROWS)
+    parts = TaskPlan.of(source, [], 1, runner).parts
+    sample = runner.result(runner.reduce(partial(_sample_labels, source, labels), merge, parts))
+    return sample["sample_values"], sample["sample_truth"]
 
 
-def _detail_block(results: ArrayGroup, data: Dataset, candidate: int, shown: Array, rows: slice) -> State:
-    decisions, levels = (results.read(name, np.s_[candidate, :, rows]) for name in ("decision", "level"))
-    return tally_details(decisions, levels, data.read("truth", rows), shown, int(shown.max()) + 1)
-
-
-def _sample_labels(source: Source, rows: slice) -> State:
+def _sample_labels(source: Source, labels: Dataset, rows: slice) -> State:
     training = training_of(source, rows)
     labelled = training.truth >= 0
-    return sample_rows(source.column("labels", rows)[labelled], training.take(labelled), checks.SAMPLE_ROWS)
+    return sample_rows(labels.read("labels", rows)[labelled], training.take(labelled), checks.SAMPLE_ROWS)
 
 
-def _suspects(source: Source, sample: State) -> dict[str, list[int]]:
-    return checks.suspect_members(sample["sample_values"], sample["sample_truth"], source.setting.n_classes)
-
-
-def _write_labels(batch: Batch, arrays: ArrayGroup, basis: Basis, rows: slice) -> State:
-    arrays.write("labels", rows, next(batch.rankings("labels", basis, rows))[:, :, 0])
+def _write_labels(splits: Splits, arrays: ArrayGroup, bases: list[Basis], rows: slice) -> State:
+    arrays.write("labels", rows, next(splits.rankings("labels", bases, rows))[:, :, 0])
     return {}
 
 
-def _write_rankings(batch: Batch, need: Need, arrays: ArrayGroup, basis: Basis, rows: slice) -> State:
-    for split, ranking in zip(batch.splits, batch.rankings(need, basis, rows), strict=True):
+def _write_rankings(splits: Splits, need: Need, arrays: ArrayGroup, bases: list[Basis], rows: slice) -> State:
+    for split, ranking in zip(splits.numbers, splits.rankings(need, bases, rows), strict=True):
         arrays.write(str(split), rows, ranking)
     return {}

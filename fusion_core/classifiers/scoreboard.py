@@ -1,149 +1,157 @@
-"""From tallies to each rule's figures, and to the recommendation."""
+"""From the counts of held-out decisions to each candidate's figures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from polyfuse.core.classifiers.census import Census
 from polyfuse.core.classifiers.contenders import Candidate
-from polyfuse.core.classifiers.design import Census
+from polyfuse.core.classifiers.counting import Counter, Counts
+from polyfuse.core.classifiers.design import Design
 from polyfuse.core.codes import Array
-from polyfuse.core.errors import InputError
+from polyfuse.core.metrics.confusion import NAMED, BalancedAccuracy
+from polyfuse.core.metrics.means import ACCEPTED, NO_EVIDENCE, RIGHT, SCORED, Accuracy
+from polyfuse.core.metrics.metric import Metric
 from polyfuse.core.reduction import State
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.bins import Bins
-from polyfuse.core.verdict.comparison import Interval, compare, gain_interval, point_632_plus, rate_interval
-from polyfuse.core.verdict.tally import POOLS, RATES
+from polyfuse.core.verdict.comparison import Interval, next_period_interval, point_632_plus
+from polyfuse.core.verdict.recommendation import Criterion
 
-_SCORED, _RIGHT = RATES.index("scored"), RATES.index("right")
-
-
-@dataclass(frozen=True)
-class Verdict:
-    recommended: int  # A candidate's number.
-    best_fusion: int
-    fuse: bool
-    estimate: float
-    interval: Interval
-    gain: float  # Of the best fusion over the best member.
-    gain_interval: Interval
-    beats_guessing: bool  # The best fusion beats always naming the commonest class.
-    tied: list[int]
+_UNSEEN = 0.25  # Of an interval's width: how much better than out of bag a fuser fitted on all rows may be.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scoreboard:
-    """The tallies of an evaluation. Candidate 0 is the best member."""
-
     candidates: Sequence[Candidate]
-    tallies: dict[str, State]
-    apparent: State
+    counter: Counter
     census: Census
-    bootstrap: bool
+    pool_sizes: Array  # The samples in each pool.
+    counts: Counts = field(default_factory=dict)
+    votes: dict[int, State] = field(default_factory=dict)  # Counts of the majority over the splits.
+    _merits: dict[Any, tuple[Array, Array]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        if not self.tallies["common"]["by_pool"][0, :, _SCORED].any():
-            raise InputError("No split held a sample out. Use more samples, or more `replicates`.")
+    @property
+    def metric(self) -> Metric:
+        return self.counter.metrics[0]
 
-    def figures(self, number: int, kind: str = "all") -> dict[str, Any]:
-        """Return a candidate's figures; with the kind "voted", those of its vote over replicates."""
-        rates = dict(zip(RATES, self._rates(number, kind), strict=True))
-        by_class, splits = self.tallies[kind]["by_class"][number], self.split_accuracies(number)
-        by_class = by_class[by_class[:, _SCORED] > 0]
-        found = {
-            "accuracy": rates["right"],
-            "interval": self._interval(number, kind),
-            "coverage": rates["accepted"],
-            "accepted_accuracy": rates["right"] / rates["accepted"] if rates["accepted"] else None,
-            "balanced_accuracy": np.mean(by_class[:, _RIGHT] / by_class[:, _SCORED]),
-            "empty_cells": rates["no_evidence"]
-            if issubclass(RULES[self.candidates[number].name], Bins)
-            else None,
-        }
-        if kind == "voted":
-            return {**found, "apparent": None}
-        scored = self.apparent["scored"][number, 0]
-        apparent = self.apparent["right"][number, 0] / scored
-        no_information = (
-            self.apparent["named"][number] / scored @ self.census.class_sizes / self.census.class_sizes.sum()
+    @property
+    def design(self) -> Design:
+        return self.counter.design
+
+    @property
+    def n_splits(self) -> int:
+        return int(max(self.counts["splits"])) + 1
+
+    def number(self, rule: str) -> int:
+        return next(n for n, c in enumerate(self.candidates) if c.name == rule and c.view is None)
+
+    def criterion(self, metric: Metric) -> Criterion:
+        return Criterion(partial(self._paired, metric))
+
+    def pooled(self, number: int, metric: Metric, tiers: Sequence[int] | None = None) -> tuple[Array, Array]:
+        """Return counts[pool] and sizes[pool]. A sample weighs 1, however often it was held out."""
+        own = [self.counts["tiers"][tier][number] for tier in tiers or self._tiers([number])]
+        return self._weighed(
+            {name: reduce(np.add, (o[name] for o in own)) for name in {"accuracy", metric.tally}}, metric
         )
-        return {
-            **found,
+
+    def value(self, number: int, metric: Metric, tiers: Sequence[int] | None = None) -> float:
+        return float(metric.value(self.pooled(number, metric, tiers)[0].sum(0)))
+
+    def by_split(self, number: int) -> Array:
+        """Return the metric on each split that the candidate ran on."""
+        splits = [own for _, own in sorted(self.counts["splits"].items()) if number in own]
+        values = self.metric.value(np.concatenate([own[number] for own in splits]))
+        return np.asarray(values[~np.isnan(values)])
+
+    def estimate(self, number: int, luck: float) -> float:
+        return max(self.value(number, self.metric) - self.metric.sign * self.metric.scale * luck, 0.0)
+
+    def interval(self, number: int, luck: float = 0.0) -> Interval:
+        """A split trains on part of the data, which understates the saved fuser, so one end is stretched.
+
+        For accuracy it reaches towards that of the vote over splits, which has seen nearly all of the data.
+        """
+        metric = self.metric
+        low, high = self._interval(metric, self.pooled(number, metric), luck)
+        if self.design.n_periods:
+            ends = next_period_interval(self.by_split(number), less=metric.sign * metric.scale * luck)
+            return max(min(low, ends[0]), 0.0), min(max(high, ends[1]), 1.0 if metric.sign > 0 else np.inf)
+        if metric.goal.is_accuracy:
+            voted = (
+                self._interval(metric, self._weighed(self.votes[number], metric))[1] if self.votes else high
+            )
+            return low, float(np.clip(voted, high, high + (high - low) / 2))
+        reach = _UNSEEN * (high - low) * (self.design.protocol == "oob")
+        return (low, min(high + reach, 1.0)) if metric.sign > 0 else (max(low - reach, 0.0), high)
+
+    def figures(self, number: int, apparent: State | None, compared_with: Sequence[int]) -> dict[str, Any]:
+        accuracy, splits = Accuracy(self.metric.goal), self.by_split(number)
+        found = {metric.key: self.value(number, metric) for metric in self.counter.metrics} | {
+            "interval": self.interval(number),
+            **self._shares(number, self.pooled(number, accuracy)[0].sum(0)),
             "spread": splits.std(ddof=1) if len(splits) > 1 else None,
-            "splits": len(splits),
-            "compared": self._rates(number, "common")[_RIGHT],
-            "apparent": apparent,
-            "632_plus": point_632_plus(rates["right"], apparent, no_information) if self.bootstrap else None,
-            "replicate_vote": self._rates(number, "voted")[_RIGHT] if self.bootstrap else None,
+            "splits": sum(number in own for own in self.counts["splits"].values()),
+            "compared": self.value(number, self.metric, self._tiers([number, *compared_with])),
+            **dict.fromkeys(("apparent", "632_plus", "replicate_vote")),
+        }
+        if apparent:
+            found["apparent"] = trained = float(accuracy.value(apparent["accuracy"]))
+        if apparent and self.design.protocol == "oob":
+            named = apparent["classes"][NAMED] / apparent["accuracy"][SCORED]
+            by_chance = named @ self.census.class_sizes / self.census.n_rows
+            found["632_plus"] = point_632_plus(self.value(number, accuracy), trained, by_chance)
+        if self.design.protocol == "oob":
+            found["replicate_vote"] = accuracy.value(self.votes[number]["accuracy"].sum(0))
+        return found
+
+    def vote_figures(self, number: int) -> dict[str, Any]:
+        """Return the figures of a candidate's majority over the replicates."""
+        goal, votes = self.metric.goal, self.votes[number]
+        metrics = Accuracy(goal), BalancedAccuracy(goal)
+        return {
+            **{metric.key: metric.value(votes[metric.tally].sum(0)) for metric in metrics},
+            "interval": self._interval(metrics[0], self._weighed(votes, metrics[0]))
+            if goal.is_accuracy
+            else None,
+            **self._shares(number, votes["accuracy"].sum(0)),
+            "apparent": None,
         }
 
-    def split_accuracies(self, number: int) -> Array:
-        counts = self.tallies["all"]["by_split"][number]
-        counts = counts[counts[:, _SCORED] > 0]
-        return np.asarray(counts[:, _RIGHT] / counts[:, _SCORED])
+    def _shares(self, number: int, counts: Array) -> dict[str, Any]:
+        tabular = issubclass(RULES[self.candidates[number].name], Bins)
+        return {
+            "coverage": counts[ACCEPTED] / counts[SCORED],
+            "accepted_accuracy": counts[RIGHT] / counts[ACCEPTED] if counts[ACCEPTED] else None,
+            "empty_cells": counts[NO_EVIDENCE] / counts[SCORED] if tabular else None,
+        }
 
-    def recommend(self, eligible: Sequence[int], *, members_are_free: bool, seed: int) -> Verdict:
-        """Choose among the eligible candidates, on the splits that they share.
+    def _tiers(self, numbers: Sequence[int]) -> list[int]:
+        return [tier for tier, own in sorted(self.counts["tiers"].items()) if all(n in own for n in numbers)]
 
-        Fusing must beat the best member beyond noise. Members that polyfuse built itself cost nothing to
-        keep, so for them a gain of any size will do.
-        """
-        fusions = [number for number in eligible if number] or [0]
-        hits, sizes = self._shared_pools(fusions)
-        choice = compare(hits[fusions].T, sizes, seed=seed)
-        best = fusions[choice.best]
-        optimism = hits[best].sum() / sizes.sum() - choice.estimate
-        paired, paired_sizes = self._shared_pools([best])
-        gain, interval = gain_interval(paired[best], paired[0], paired_sizes, less=optimism)
-        beats_guessing = self._beats_guessing(best, optimism)
-        fuse = beats_guessing and bool((gain if members_are_free else interval[0]) > 0)
-        recommended = best if fuse or 0 not in eligible else 0
-        if recommended == 0:  # If it is also the most accurate, it too owes something to the choice.
-            leader = hits[0].sum() >= hits[best].sum()
-            overall = compare(hits[[0, *fusions]].T, sizes, seed=seed)
-            optimism = hits[0].sum() / sizes.sum() - overall.estimate if leader else 0.0
-        # All of a rule's splits measure it better than the shared ones alone.
-        estimate = max(self._rates(recommended, "all")[_RIGHT] - optimism, 0.0)
-        bounds = self._interval(recommended, "all", less=optimism)
-        tied = [fusions[place] for place in choice.tied]
-        tied += [0] if interval[0] <= 0 <= interval[1] and 0 not in tied else []
-        tied = [] if recommended == 0 and interval[1] < 0 else tied
-        return Verdict(recommended, best, fuse, estimate, bounds, gain, interval, beats_guessing, tied)
+    def _weighed(self, tallies: State, metric: Metric) -> tuple[Array, Array]:
+        counts = tallies[metric.tally]
+        decided, sizes = (
+            own.reshape(-1, len(counts)).sum(0) for own in (tallies["accuracy"][:, SCORED], self.pool_sizes)
+        )
+        scored, sizes = decided > 0, np.minimum(decided, sizes)
+        return (counts[scored].T * (sizes[scored] / decided[scored])).T, sizes[scored]
 
-    def _beats_guessing(self, number: int, optimism: float) -> bool:
-        """Compare with always naming the commonest class, sample by sample if samples are independent."""
-        scored, right = self.tallies["all"]["by_class"][number].T[[_SCORED, _RIGHT]]
-        commonest = scored.argmax()
-        if self.census.grouped:
-            return bool(self._interval(number, "all", less=optimism)[0] > scored[commonest] / scored.sum())
-        wins, losses = right.sum() - right[commonest], scored[commonest] - right[commonest]
-        return bool(
-            wins - losses - optimism * scored.sum() > 1.96 * np.sqrt(wins + losses)
-        )  # McNemar's test.
+    def _interval(self, metric: Metric, pooled: tuple[Array, Array], luck: float = 0.0) -> Interval:
+        counts, sizes = pooled
+        n_units = self.census.n_units * sizes.sum() / self.census.n_rows
+        return metric.interval(metric.merits(counts, sizes), sizes, max(n_units, len(sizes)), luck)
 
-    def _rates(self, number: int, kind: str) -> Array:
-        totals = self.tallies[kind]["by_pool"][number].sum(0)
-        return np.asarray(totals / totals[_SCORED])
-
-    def _shared_pools(self, numbers: Sequence[int]) -> tuple[Array, Array]:
-        costly = any(RULES[self.candidates[number].name].costly for number in numbers)
-        return self._pools("common" if costly else "all")
-
-    def _pools(self, kind: str, number: int = 0) -> tuple[Array, Array]:
-        """Return every candidate's hits, and the sizes, in the pools where this candidate was scored."""
-        counts = self.tallies[kind]["by_pool"]
-        scored = counts[number, :, _SCORED] > 0
-        return counts[:, scored, _RIGHT], counts[number, scored, _SCORED]
-
-    def _interval(self, number: int, kind: str, less: float = 0.0) -> Interval:
-        """A split trains on part of the data, which understates the saved fuser. The vote over splits has
-        seen nearly all of it, so the interval reaches up towards that figure, by at most half its width."""
-        ends = []
-        for own in dict.fromkeys((kind, "voted")):
-            hits, sizes = self._pools(own, number)
-            share = sizes.sum() / self.census.class_sizes.sum()
-            units = self.census.n_units * share if self.census.n_units > POOLS else None
-            ends.append(rate_interval(hits[number], sizes, n_independent=units, less=less * (own == kind)))
-        low, high = ends[0]
-        return low, float(np.clip(ends[-1][1], high, high + (high - low) / 2))
+    def _paired(self, metric: Metric, rules: Sequence[str]) -> tuple[Array, Array]:
+        numbers = list(map(self.number, rules))
+        tiers = tuple(self._tiers(numbers))
+        for key in ((number, metric.name, tiers) for number in numbers):
+            if key not in self._merits:
+                counts, sizes = self.pooled(key[0], metric, tiers)
+                self._merits[key] = np.nan_to_num(metric.merits(counts, sizes)), sizes
+        found = [self._merits[number, metric.name, tiers] for number in numbers]
+        return np.column_stack([merits for merits, _ in found]), found[0][1]

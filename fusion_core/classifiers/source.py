@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from polyfuse.core.codes import Array
+from polyfuse.core.codes import Array, code_dtype
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.members.ensemble import Ensemble
 from polyfuse.core.members.family import Training
+from polyfuse.core.metrics.metric import Goal
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, power_of_two_within, slices
 from polyfuse.core.rules.rule import Need, Setting
 
 BLOCK_BYTES = 2**25
 _BLOCK_ROWS = 2**16
+_KEPT_BLOCKS = 3  # More are shared among tasks.
 _STORED = Ensemble(())  # Stored outputs need no members fitted.
 
 
@@ -73,6 +75,18 @@ class Source:
         return "scores" if self.ensemble or "scores" in self.data else "labels"
 
     @property
+    def goal(self) -> Goal:
+        return self.setting.goal or Goal(self.setting.n_classes)
+
+    @property
+    def groups(self) -> Array | None:
+        return self.data.read("group") if "group" in self.data else None
+
+    @property
+    def decision_dtype(self) -> np.dtype[Any]:
+        return code_dtype(self.setting.n_classes)
+
+    @property
     def has_missing(self) -> bool:
         return bool(self.data.manifest.get("has_missing"))
 
@@ -113,7 +127,7 @@ class Source:
     def outputs(
         self,
         block: Sequence[Array | None] | Outputs,
-        members: list[State],
+        members: Sequence[State],
         rows: Array,
         need: Need,
         left_out: Training | None = None,
@@ -130,8 +144,8 @@ class Source:
         return Outputs.from_scores(scores, self.setting.rank_edges[-1], self.column("labels", rows))
 
     def _once(self, key: Any, read: Any) -> Any:
-        """A task passes over its rows several times. Data of one block is read only for the first."""
-        if self.data.n_rows > self.block_rows:
+        """A task passes over its rows several times. Data of a few blocks is read only for the first."""
+        if self.data.n_rows > _KEPT_BLOCKS * self.block_rows:
             return read()
         if key not in self._kept:
             self._kept[key] = read()

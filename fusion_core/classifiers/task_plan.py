@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
 
-from polyfuse.core.classifiers.batch import Batch, Part
+from polyfuse.core.classifiers.basis import Part
+from polyfuse.core.classifiers.batch import Batch
 from polyfuse.core.classifiers.contenders import Candidate, greatest_need
 from polyfuse.core.classifiers.design import BYTES_PER_ROW
 from polyfuse.core.classifiers.source import Source

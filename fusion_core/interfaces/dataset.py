@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -32,6 +32,8 @@ class ArrayGroup(Protocol):
 
     def read(self, name: str, where: Any = ...) -> Array: ...
 
+    def resize(self, name: str, shape: Sequence[int]) -> None: ...
+
 
 @dataclass(frozen=True)
 class MemoryGroup:
@@ -59,9 +61,25 @@ class MemoryGroup:
         """Return a view, which the caller must not change."""
         return np.asarray(self.values[name][where])
 
+    def resize(self, name: str, shape: Sequence[int]) -> None:
+        old = self.values[name]
+        shared = tuple(map(slice, np.minimum(shape, old.shape)))
+        self.values[name] = np.zeros(shape, old.dtype)
+        self.values[name][shared] = old[shared]
+
     def copy_to(self, target: ArrayGroup) -> None:
         for name, values in self.values.items():
             target.put(name, values, self.dimensions[name])
+
+
+@dataclass(frozen=True)
+class _Overlay:
+    below: ArrayGroup
+    above: ArrayGroup
+    names: frozenset[str]
+
+    def read(self, name: str, where: Any = ...) -> Array:
+        return (self.above if name in self.names else self.below).read(name, where)
 
 
 @dataclass(frozen=True)
@@ -110,6 +128,12 @@ class Dataset:
         kind = self.manifest.get("images", "scores" if self.kind == "trials" else self.kind)
         classes = list(map(str, self.read("class").tolist())) if kind == "outputs" else []
         return {"kind": kind, "classes": classes, **self.manifest.get("reading", {})}
+
+    def adding(self, values: dict[str, Array], group: ArrayGroup) -> "Dataset":
+        """Return this data with further arrays, or other ones, which are kept in `group`."""
+        added = Dataset.holding(self.kind, values, group).manifest["arrays"]
+        manifest = {**self.manifest, "arrays": self.manifest["arrays"] | added}
+        return Dataset(cast(ArrayGroup, _Overlay(self.arrays, group, frozenset(values))), manifest)
 
     def __contains__(self, name: str) -> bool:
         return name in self.manifest["arrays"]

@@ -79,7 +79,7 @@ class Ensemble:
 
     def answer(
         self,
-        states: list[State],
+        states: Sequence[State],
         features: Sequence[Array | None],
         rows: Array,
         depth: int = 1,

@@ -1,6 +1,7 @@
 """What all members of one view have in common. The view's distance decides which family they come from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,6 +28,14 @@ class Training:
     weights: Array
     rows: Array  # Each row's number in the whole data.
     folds: Array | None = None  # With groups: a small number that all rows of a group share.
+
+    @classmethod
+    def stack(cls, parts: Sequence["Training"]) -> "Training":
+        truth, weights, rows = (
+            np.concatenate([getattr(p, name) for p in parts]) for name in ("truth", "weights", "rows")
+        )
+        folds = [part.folds for part in parts if part.folds is not None]
+        return cls(truth, weights, rows, np.concatenate(folds) if folds else None)
 
     def take(self, chosen: Array | slice) -> "Training":
         folds = None if self.folds is None else self.folds[chosen]

@@ -4,11 +4,19 @@ from typing import get_args
 
 from polyfuse.core.rules.additive import LabelStacking, NaiveBayes
 from polyfuse.core.rules.bins import Bins, RankBins, SmoothedBins, SmoothedRankBins
-from polyfuse.core.rules.probabilities import GreedyWeights, Max, Mean, Median, ProbabilityStacking, Product
+from polyfuse.core.rules.probabilities import (
+    GreedyWeights,
+    LogStacking,
+    Max,
+    Mean,
+    Median,
+    ProbabilityStacking,
+    Product,
+)
 from polyfuse.core.rules.ranks import Borda, HighestRank, ReciprocalRank
 from polyfuse.core.rules.rule import Need, Rule
 from polyfuse.core.rules.sums import ZSum
-from polyfuse.core.rules.votes import BestMember, Vote, WeightedVote
+from polyfuse.core.rules.votes import BestMember, Constant, Vote, WeightedVote
 
 # Of equally accurate rules, the earlier one is recommended.
 RULES: dict[str, type[Rule]] = {
@@ -23,6 +31,7 @@ RULES: dict[str, type[Rule]] = {
         Vote,
         NaiveBayes,
         GreedyWeights,
+        LogStacking,
         ProbabilityStacking,
         LabelStacking,
         Median,
@@ -33,6 +42,7 @@ RULES: dict[str, type[Rule]] = {
         HighestRank,
         Bins,
         RankBins,
+        Constant,
     )
 }
 

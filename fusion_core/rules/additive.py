@@ -7,6 +7,7 @@ from polyfuse.core.compiled import kernel
 from polyfuse.core.members.family import Training
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
+from polyfuse.core.rules.counter_table import as_keys, distinct_keys
 from polyfuse.core.rules.logistic import SampledRule, fit_logistic
 from polyfuse.core.rules.rule import PairwiseRule, exponentiate
 
@@ -26,6 +27,7 @@ class NaiveBayes(_Additive):
     """Multiplies the members' smoothed confusion rates, as if they erred independently."""
 
     name = "naive-bayes"
+    floor = 1e-100
 
     def count(self, outputs: Outputs, training: Training) -> State:
         confusion = np.zeros(self._shape)
@@ -41,13 +43,31 @@ class NaiveBayes(_Additive):
             answers.sum(1, keepdims=True) + 1
         )
         with np.errstate(divide="ignore"):
-            return {"evidence": np.log(rates) * used, "prior": np.log(state["confusion"][0].sum(0))}
+            prior = np.log(state["confusion"][0].sum(0))
+        return {"evidence": np.log(rates) * used, "prior": prior, "sizes": answers.sum(1) + 1}
+
+    def score_left_out(self, state: State, outputs: Outputs, training: Training) -> Array:
+        logs = _add_evidence(outputs.labels, state["evidence"]) + state["prior"]
+        own = (
+            np.arange(self.setting.n_members),
+            outputs.labels.astype(np.intp) - MISSING,
+            training.truth[:, None],
+        )
+        sizes, weights = (
+            state["sizes"][own[0], own[2]],
+            training.weights[:, None] * (outputs.labels != MISSING),
+        )
+        counts = np.exp(state["evidence"][own]) * sizes
+        change = np.log(np.maximum(1 - weights / counts, 1e-9) / np.maximum(1 - weights / sizes, 1e-9))
+        logs[np.arange(len(logs)), training.truth] += change.sum(1)
+        return exponentiate(logs)
 
 
 class LabelStacking(SampledRule, _Additive):
     """Logistic regression on the members' labels."""
 
     name = "logistic-stacking"
+    calibrated = True
 
     def values(self, outputs: Outputs) -> Array:
         return outputs.labels
@@ -56,11 +76,15 @@ class LabelStacking(SampledRule, _Additive):
         from scipy.sparse import csr_array
 
         n_members, n_bins, _ = self._shape
-        labels, weights = state["sample_values"], state["sample_weights"]
+        # Few members repeat their answers over and over, and equal rows need the solver only once.
+        rows = np.column_stack([state["sample_values"], state["sample_truth"]])
+        distinct, numbers = distinct_keys(as_keys(rows, rows.dtype))
+        labels, truth = distinct[:, :n_members], distinct[:, n_members]
+        weights = np.bincount(numbers, state["sample_weights"])
         columns = (labels.astype(np.int32) - MISSING + np.arange(n_members, dtype=np.int32) * n_bins).ravel()
         starts = np.arange(0, columns.size + 1, n_members, dtype=np.int32)
         one_hot = csr_array((np.ones(columns.size), columns, starts), shape=(len(labels), n_members * n_bins))
-        slopes, prior = fit_logistic(one_hot, state["sample_truth"], weights, self.setting.n_classes)
+        slopes, prior = fit_logistic(one_hot, truth, weights, self.setting.n_classes)
         evidence = slopes.reshape(self._shape)
         # A member that was never missing in training counts, when it is, as its average evidence.
         shares = (weights @ one_hot).reshape(n_members, n_bins) / weights.sum()

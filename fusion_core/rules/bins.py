@@ -9,7 +9,7 @@ from polyfuse.core.reduction import State
 from polyfuse.core.rules import counter_table as tables
 from polyfuse.core.rules.cell_index import EXACT_CELLS, in_runs_of_classes, index_cells
 from polyfuse.core.rules.rule import Rule
-from polyfuse.core.rules.smoothing import smooth, tune_decay
+from polyfuse.core.rules.smoothing import N_DECAYS, smooth, tune_decay
 from polyfuse.core.sampling import merge_samples, sample_rows
 
 _COUNTER_BYTES = 48  # Per cell, beside its key.
@@ -24,6 +24,8 @@ class Bins(Rule):
     name = "bins"
     tabular = True
     divisible = True
+    calibrated = True
+    pseudo_count = 1.0
 
     @property
     def _width(self) -> int:
@@ -52,12 +54,15 @@ class Bins(Rule):
         return int(min(n_rows, possible) * self._cell_bytes // self.setting.partition[1])
 
     def count(self, outputs: Outputs, training: Training) -> State:
-        keys = self.keys(outputs)
+        own = self.owned(outputs)
+        return tables.count_table(self.keys(outputs)[own], training.take(own))
+
+    def owned(self, outputs: Outputs) -> Array | slice:
         part, n_parts = self.setting.partition
-        if n_parts > 1:
-            own = tables.key_hashes(keys).astype(np.uint64) * np.uint64(n_parts) >> np.uint64(32) == part
-            keys, training = keys[own], training.take(own)
-        return tables.count_table(keys, training)
+        if n_parts == 1:
+            return slice(None)
+        hashes = tables.key_hashes(self.keys(outputs)).astype(np.uint64)
+        return np.flatnonzero(hashes * np.uint64(n_parts) >> np.uint64(32) == part)
 
     def merge(self, left: State, right: State) -> State:
         return tables.merge_tables(left, right)
@@ -83,6 +88,9 @@ class SmoothedBins(Bins):
 
     name = "smoothed-bins"
     divisible = False
+    calibrated = False
+    pseudo_count = 0.0
+    floor = 1e-12
 
     @property
     def _most_cells(self) -> int:
@@ -111,6 +119,11 @@ class SmoothedBins(Bins):
     def score(self, state: State, outputs: Outputs) -> Array:
         distinct, numbers = tables.distinct_keys(self.keys(outputs))
         return smooth(state, distinct, self.setting.n_classes, state["decay"])[:, :, 0].take(numbers, axis=0)
+
+    def score_left_out(self, state: State, outputs: Outputs, training: Training) -> Array:
+        rows = sample_rows(self.keys(outputs), training, len(outputs))
+        decays = np.repeat(state["decay"], N_DECAYS)
+        return smooth(state, rows["sample_values"], self.setting.n_classes, decays, rows)[:, :, 0]
 
     def _thin(self, *parts: State) -> list[State]:
         """Bound these tables' memory together by dropping cells at random, fuller ones last."""

@@ -10,6 +10,7 @@ from polyfuse.core.codes import MISSING, REJECTED, Array
 from polyfuse.core.compiled import kernel
 from polyfuse.core.errors import InputError
 from polyfuse.core.members.family import Training
+from polyfuse.core.metrics.metric import Goal
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, add_states
 
@@ -31,6 +32,7 @@ class Setting:
     probabilities: bool = False  # The best member brings its own, for its confidence.
     most_members: int | None = None  # The best member, and those that stand in where it is missing.
     partition: tuple[int, int] = (0, 1)  # This table holds one part, of so many, of the cells.
+    goal: Goal | None = None  # By default, accuracy.
 
 
 def valid_rank_edges(edges: Sequence[int]) -> tuple[int, ...]:
@@ -54,6 +56,13 @@ class Rule:
     costly: ClassVar[bool] = False  # Too slow to run on every replicate.
     tabular: ClassVar[bool] = False  # Its scores count training samples.
     divisible: ClassVar[bool] = False  # It honours `Setting.partition`.
+    calibrated: ClassVar[bool] = False  # Its scores' shares are probabilities as they stand,
+    pseudo_count: ClassVar[float] = 0.0  # once so much of the prior is added.
+    floor: ClassVar[float] = 1e-4  # To calibration, shares far below this are all alike.
+
+    @property
+    def goal(self) -> Goal:
+        return self.setting.goal or Goal(self.setting.n_classes)
 
     def obstacle(self) -> str | None:
         """Return why the rule cannot take a problem of this shape, if it cannot."""
@@ -76,6 +85,14 @@ class Rule:
         """Return non-negative scores[sample, class]. Only their ratios within a sample matter."""
         raise NotImplementedError
 
+    def score_left_out(self, state: State, outputs: Outputs, training: Training) -> Array:
+        """Score training rows as if each had not trained. That matters if a rule learns rows by heart."""
+        return self.score(state, outputs)
+
+    def owned(self, outputs: Outputs) -> Array | slice:
+        """Return the samples that this partition decides."""
+        return slice(None)
+
     def margin_unit(self, state: State) -> float:
         """Return what to divide margins by, so that they mean the same in every split."""
         return 1.0
@@ -89,13 +106,17 @@ class Rule:
         guesses[outputs.silent] = MISSING
         return guesses
 
-    def decide(self, state: State, outputs: Outputs) -> Decisions:
-        decisions = Decisions(
-            *_decide(np.asarray(self.score(state, outputs), np.float64), self.margin_unit(state))
+    def scores(self, state: State, outputs: Outputs, left_out: Training | None = None) -> Array:
+        """Return the scores, which are all 0 for a sample that no member answered."""
+        own = (
+            self.score(state, outputs) if left_out is None else self.score_left_out(state, outputs, left_out)
         )
-        for array, value in zip(decisions, (MISSING, 0, 0), strict=True):
-            array[outputs.silent] = value
-        return decisions
+        scores = np.ascontiguousarray(own, np.float64)
+        scores[outputs.silent] = 0
+        return scores
+
+    def decide(self, state: State, outputs: Outputs) -> Decisions:
+        return decide_on(self.scores(state, outputs), self.margin_unit(state))
 
 
 class PairwiseRule(Rule):
@@ -113,6 +134,10 @@ class PairwiseRule(Rule):
 
     def _n_parameters(self) -> int:
         return self.setting.n_members * (self.setting.n_labels - MISSING) * self.setting.n_classes
+
+
+def decide_on(scores: Array, unit: float) -> Decisions:
+    return Decisions(*_decide(scores, unit))
 
 
 def exponentiate(log_scores: Array) -> Array:

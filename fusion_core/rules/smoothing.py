@@ -15,7 +15,7 @@ from polyfuse.core.rules.cell_index import LANES, tiles_to_visit
 from polyfuse.core.rules.counter_table import group_positions
 
 _MATCHES_NOTHING = MISSING - 1  # Adds 1 to every distance, so a missing member changes no weight.
-_N_DECAYS, _STEEPEST = 12, 8.0
+N_DECAYS, _STEEPEST = 12, 8.0
 _COLUMNS = 128
 _TUNING_SUMS = 2**17  # At a time, so that they stay in the cache.
 
@@ -57,17 +57,17 @@ def smooth(index: State, keys: Array, n_classes: int, decays: Array, left_out: S
 
 def tune_decay(index: State, sample: State, n_classes: int, width: int) -> tuple[float, float]:
     """Return the decay with the least leave-one-out Brier score on the sampled rows, and its usual margin."""
-    steps = np.linspace(np.log(min(2 / width, 0.25)), np.log(_STEEPEST), _N_DECAYS)
+    steps = np.linspace(np.log(min(2 / width, 0.25)), np.log(_STEEPEST), N_DECAYS)
     weights = sample["sample_weights"]
-    losses, ratios = np.empty((2, len(weights), _N_DECAYS))
-    for rows in slices(len(weights), max(_TUNING_SUMS // (n_classes * _N_DECAYS), 16)):
+    losses, ratios = np.empty((2, len(weights), N_DECAYS))
+    for rows in slices(len(weights), max(_TUNING_SUMS // (n_classes * N_DECAYS), 16)):
         some = {name: values[rows] for name, values in sample.items() if name.startswith("sample_")}
         sums = smooth(index, some["sample_values"], n_classes, np.exp(steps), some)
         _judge(sums, some["sample_truth"].astype(np.intp), losses[rows], ratios[rows])
     brier = np.einsum("s,sd->d", weights / weights.sum(), losses)
     best = int(np.argmin(brier.round(12)))
     step = steps[best]
-    if 0 < best < _N_DECAYS - 1:
+    if 0 < best < N_DECAYS - 1:
         before, at, after = brier[best - 1 : best + 2]
         vertex = np.clip((before - after) / (2 * (before - 2 * at + after) + 1e-300), -0.5, 0.5)
         step += vertex * (steps[1] - steps[0])
@@ -179,7 +179,7 @@ def _add_others(
             least = min(least, int(np.int64(place >> bits))) if gathered[place] else least
         for place in used[:n_used]:
             beyond, amount = np.uintp(max(int(np.int64(place >> bits)) - least, 0)), gathered[place]
-            for decay in range(_N_DECAYS):
+            for decay in range(N_DECAYS):
                 sums[row, place & classes, decay] += amount * weights[beyond, decay]
             gathered[place] = 0
         nearest[row] = least
@@ -200,18 +200,18 @@ def _add_far(far: Array, nearest: Array, truth: Array, count: Array, weights: Ar
 @fused_kernel
 def _judge(sums: Array, truth: Array, losses: Array, ratios: Array) -> None:
     """Fill in, by row and decay, the Brier score less 1, and the second highest sum over the highest."""
-    running = np.empty((4, _N_DECAYS))
+    running = np.empty((4, N_DECAYS))
     totals, squares, top, second = running[0], running[1], running[2], running[3]
     for row in range(len(sums)):
         running.fill(1e-300)
         squares.fill(0)
         for label in range(sums.shape[1]):
-            for decay in range(_N_DECAYS):
+            for decay in range(N_DECAYS):
                 value = sums[row, label, decay]
                 totals[decay] += value
                 squares[decay] += value * value
                 second[decay], top[decay] = max(second[decay], min(value, top[decay])), max(top[decay], value)
-        for decay in range(_N_DECAYS):
+        for decay in range(N_DECAYS):
             right = sums[row, truth[row], decay]
             losses[row, decay] = (squares[decay] / totals[decay] - 2 * right) / totals[decay]
             ratios[row, decay] = second[decay] / top[decay]

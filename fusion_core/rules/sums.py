@@ -14,6 +14,7 @@ class ZSum(Rule):
 
     name = "z-sum"
     needs = "scores"
+    floor = 1e-12
     costly = True  # Partial classifiers must write out every score for it.
 
     def score(self, state: State, outputs: Outputs) -> Array:

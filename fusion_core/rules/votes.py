@@ -10,6 +10,7 @@ from polyfuse.core.reduction import State
 from polyfuse.core.rules.rule import Rule
 
 _FLOOR = 1e-9
+_DOUBT = 10  # Answers.
 
 
 class Vote(Rule):
@@ -19,6 +20,24 @@ class Vote(Rule):
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return _add_votes(outputs.labels, np.ones(self.setting.n_members), self.setting.n_classes)
+
+
+class Constant(Rule):
+    """No member at all: the shares of the classes in training."""
+
+    name = "constant"
+    calibrated = True
+
+    def count(self, outputs: Outputs, training: Training) -> State:
+        return {"sizes": np.bincount(training.truth, training.weights, self.setting.n_classes)}
+
+    def scores(self, state: State, outputs: Outputs, left_out: Training | None = None) -> Array:
+        return self.score(state, outputs)
+
+    def score(self, state: State, outputs: Outputs) -> Array:
+        sizes = state["sizes"].astype(float)
+        sizes[sizes.argmax()] *= 1 + _FLOOR  # It guesses, even among equal classes.
+        return np.tile(sizes, (len(outputs), 1))
 
 
 class _ByRecord(Rule):
@@ -45,13 +64,27 @@ class WeightedVote(_ByRecord):
 
 
 class BestMember(_ByRecord):
-    """No fusion: the member that was right most often. Where it is missing, the next best."""
+    """No fusion: the member with the best rate of right answers. Where it is missing, the next best."""
 
     name = "best-member"
 
+    def count(self, outputs: Outputs, training: Training) -> State:
+        answers = np.einsum("s,sm->m", training.weights.astype(float), outputs.labels != MISSING)
+        return super().count(outputs, training) | {"answers": answers}
+
     def finish(self, state: State) -> State:
-        order = np.argsort(-state["right"].sum(1), kind="stable")[: self.setting.most_members]
+        """A member with few answers must not lead by luck, so its rate is drawn towards the members' mean."""
+        right, answers = state["right"].sum(1), state["answers"]
+        rates = (right + _DOUBT * right.sum() / max(answers.sum(), 1)) / (answers + _DOUBT)
+        # A sparse member needs stand-ins, and may have none.
+        merits = right if self.setting.most_members and np.ptp(answers) else rates * (answers > 0)
+        kept = np.argsort(-merits, kind="stable")[: self.setting.most_members]
+        order = kept[np.argsort(-rates[kept], kind="stable")]
         return {"order": order, "odds": (state["right"] + 0.5) / (state["wrong"] + 0.5)}
+
+    def led_by(self, state: State, member: int) -> State:
+        order = np.append(member, state["order"][state["order"] != member])
+        return state | {"order": order[: self.setting.most_members]}
 
     def score(self, state: State, outputs: Outputs) -> Array:
         n_classes = self.setting.n_classes

@@ -5,9 +5,10 @@ of either. A hit may be a fraction: the share of the splits that held a sample o
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv, gammaincinv, stdtrit
 
 from polyfuse.core.codes import Array
 from polyfuse.core.splits import random_stream
@@ -22,7 +23,6 @@ _TAIL = 0.025
 class Comparison:
     best: int
     estimate: float  # The best candidate's accuracy, less what it owes to having been chosen.
-    tied: list[int]  # Candidates that cannot be told from the best one, which is among them.
 
 
 def _standard_error(hits: Array, sizes: Array) -> float:
@@ -30,8 +30,8 @@ def _standard_error(hits: Array, sizes: Array) -> float:
     return float(np.sqrt(residuals @ residuals * len(sizes) / max(len(sizes) - 1, 1)) / sizes.sum())
 
 
-def _critical_value(n_units: int) -> float:
-    return float(stdtrit(max(n_units - 1, 1), 1 - _TAIL))
+def _critical_value(n_units: int, tail: float = _TAIL) -> float:
+    return float(stdtrit(max(n_units - 1, 1), 1 - tail))
 
 
 def rate_interval(
@@ -57,13 +57,32 @@ def rate_interval(
     return float(low), float(high)
 
 
+def loss_interval(losses: Array, sizes: Array, *, more: float = 0.0) -> Interval:
+    """Return a 95% interval for sum(losses) / sum(sizes) + more.
+
+    A mean of losses rests on a few large ones, so it is skewed like a count of events (Fay and Feuer 1997).
+    """
+    mean, unit = max(float(losses.sum() / sizes.sum()), 1e-12), 1 / float(sizes.sum())
+    variance = (_standard_error(losses, sizes) * _critical_value(len(sizes)) / 1.96) ** 2 + 1e-24
+    unseen = max(variance / mean, unit)  # One more loss, of the size that matters most.
+    ends = (mean, variance, _TAIL), (mean + unseen, variance + unseen**2, 1 - _TAIL)
+    low, high = (float(gammaincinv(m * m / v, tail) * v / m) + more for m, v, tail in ends)
+    return low, high
+
+
+def next_period_interval(values: Array, *, less: float = 0.0, tail: float = _TAIL) -> Interval:
+    """Return a 95% interval for one more of these values."""
+    margin = _critical_value(len(values), tail) * values.std(ddof=1) * np.sqrt(1 + 1 / len(values))
+    return float(values.mean() - less - margin), float(values.mean() - less + margin)
+
+
 def gain_interval(hits: Array, baseline: Array, sizes: Array, *, less: float = 0.0) -> tuple[float, Interval]:
     """Return the gain in accuracy over a baseline, less `less`, and its paired 95% interval."""
     gain = float((hits - baseline).sum() / sizes.sum()) - less
     # One more disagreement than was seen keeps a handful of wins from passing as proof.
     error = float(np.hypot(_standard_error(hits - baseline, sizes), 1 / sizes.sum()))
     margin = _critical_value(len(sizes)) * error
-    return gain, (max(gain - margin, -1.0), min(gain + margin, 1.0))
+    return gain, (gain - margin, gain + margin)
 
 
 def compare(hits: Array, sizes: Array, *, seed: int = 0) -> Comparison:
@@ -73,17 +92,22 @@ def compare(hits: Array, sizes: Array, *, seed: int = 0) -> Comparison:
     (bootstrap bias-corrected cross-validation, Tsamardinos 2018).
     """
     best = int(np.argmax(hits.sum(0).round(6)))
-    rng, n_units = random_stream(seed, 2), len(sizes)
-    regrets = []
-    for _ in range(_RESAMPLES if hits.shape[1] > 1 else 0):
-        drawn = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
-        chosen, left_out = np.argmax((drawn @ hits).round(6)), drawn == 0
-        if left_out.any():
-            regrets.append(left_out @ (hits[:, best] - hits[:, chosen]) / (left_out @ sizes))
-    optimism = max(float(np.mean(regrets)), 0.0) if regrets else 0.0
-    leads = (gain_interval(hits[:, best], other, sizes, less=optimism)[1][0] for other in hits.T)
-    tied = [number for number, lead in enumerate(leads) if lead <= 0]
-    return Comparison(best, float(hits[:, best].sum() / sizes.sum()) - optimism, tied)
+    optimism = 0.0
+    if hits.shape[1] > 1:
+        drawn = _resamples(len(sizes), seed)
+        chosen = np.argmax((drawn @ (hits - hits[:, [best]])).round(6), axis=1)
+        left_out = (drawn == 0) @ np.column_stack([hits[:, [best]] - hits, sizes])
+        regrets, seen = left_out[np.arange(len(chosen)), chosen], left_out[:, -1] > 0
+        optimism = max(float(np.mean(regrets[seen] / left_out[seen, -1])), 0.0) if seen.any() else 0.0
+    return Comparison(best, float(hits[:, best].sum() / sizes.sum()) - optimism)
+
+
+@lru_cache(maxsize=2)
+def _resamples(n_units: int, seed: int) -> Array:
+    """Return how often each unit is drawn, as [resample, unit]."""
+    rng = random_stream(seed, 2)
+    draws = (np.bincount(rng.integers(n_units, size=n_units), minlength=n_units) for _ in range(_RESAMPLES))
+    return np.array(list(draws), float)
 
 
 def point_632_plus(held_out: float, apparent: float, no_information: float) -> float:

@@ -4,10 +4,8 @@ Margins are cut into levels, and all that follows works on counts[level, wrong o
 decisions that named a class.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import betainc
 
 from polyfuse.core.codes import Array
 from polyfuse.core.rules.rule import LARGEST_MARGIN
@@ -44,29 +42,28 @@ def calibrate(counts: Array) -> Array:
 
 def at_or_above(counts: Array) -> tuple[Array, Array]:
     """Return the decisions accepted, and the errors among them, with each level as the threshold."""
-    above = np.cumsum(counts[::-1], axis=0)[::-1]
-    return above.sum(1), above[:, 0]
+    above = np.flip(np.cumsum(np.flip(counts, -2), -2), -2)
+    return above.sum(-1), above[..., 0]
 
 
-@dataclass(frozen=True)
-class Promise:
-    level: int | None  # Decisions at or above it keep the promise. None is a refusal.
-    accepted: int  # Calibration samples at the threshold; for a refusal, at the first one tried.
-    errors: int
+def holds(target: float, sizes: Array, errors: Array) -> Array:
+    """Tell where so few errors show, but for `RISK`, that at least `target` of decisions are right."""
+    return np.asarray(betainc(np.maximum(sizes - errors, 1e-9), errors + 1, target) <= RISK)
 
 
-def promise_accuracy(target: float, expected: Array, calibration: Array) -> Promise:
-    """Return the lowest threshold whose accuracy is at least `target`, with probability 1 - RISK.
+def easiest(target: float, accepted: Array, errors: Array) -> int:
+    """Return the threshold with most errors to spare. The 1 keeps a few flawless samples from winning."""
+    return int(np.argmax(((1 - target) * accepted - errors - 1) / np.sqrt(np.maximum(accepted, 1e-9))))
 
-    Thresholds are tested on `calibration` in a fixed sequence, downwards, until one fails; so the risk is
-    spent once. Where to start is chosen on `expected`: counts from other samples.
+
+def boldest(passes: Array, start: int) -> int | None:
+    """Go down from `start` until a threshold fails. In a sequence fixed beforehand, the risk is spent once.
+
+    >>> boldest(np.array([True, False, True, True]), 3), boldest(np.array([True, False]), 1)
+    (2, None)
     """
-    accepted, errors = (column.astype(np.int64) for column in at_or_above(calibration))
-    start = _easiest_level(target, expected)
-    passes = (accepted > 0) & (bdtr(errors, accepted, 1 - target) <= RISK)
     n_passed = int(np.argmin(np.append(passes[start::-1], False)))
-    level = start - max(n_passed - 1, 0)
-    return Promise(level if n_passed else None, int(accepted[level]), int(errors[level]))
+    return start - n_passed + 1 if n_passed else None
 
 
 def samples_needed(target: float, error_rate: float = 0.0) -> int | None:
@@ -78,11 +75,5 @@ def samples_needed(target: float, error_rate: float = 0.0) -> int | None:
     if error_rate <= 0:
         return int(np.ceil(np.log(RISK) / np.log(target)))
     sizes = np.unique(np.geomspace(1, 2e9, 2000).astype(np.int64))
-    enough = sizes[bdtr(np.ceil(sizes * error_rate), sizes, 1 - target) <= RISK]
+    enough = sizes[holds(target, sizes, np.ceil(sizes * error_rate))]
     return int(enough[0]) if len(enough) else None
-
-
-def _easiest_level(target: float, expected: Array) -> int:
-    accepted, errors = at_or_above(expected)
-    # Errors to spare, in standard deviations. The constant keeps a few flawless samples from winning.
-    return int(np.argmax(((1 - target) * accepted - errors - 1) / np.sqrt(np.maximum(accepted, 1e-9))))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from polyfuse.core.codes import Array
 from polyfuse.core.verdict.comparison import Interval, compare, gain_interval
 
@@ -24,8 +26,9 @@ class Criterion:
         margin = self.margin(rule, other)
         return gain, (min(low, gain - margin), max(high, gain + margin))
 
-    def best(self, rules: Sequence[str], seed: int) -> str:
-        return rules[compare(*self.merits(rules), seed=seed).best]
+    def best(self, rules: Sequence[str]) -> str:
+        """Of equals, the first."""
+        return rules[int(np.argmax(self.merits(rules)[0].sum(0).round(6)))]
 
     def luck(self, rule: str, among: Sequence[str], seed: int) -> float:
         """Return what a rule's figure owes to a choice among these: its lead over their corrected best."""
@@ -61,10 +64,10 @@ def recommend(
     and a clear gain in it is reason enough to fuse. If members cost nothing to keep, any gain will do.
     """
     fusions = [rule for rule in eligible if rule not in (BASELINE, GUESS)] or list(eligible[:1])
-    leader = criterion.best(fusions, seed)
+    leader = criterion.best(fusions)
     lead = criterion.luck(leader, fusions, seed)
     tied = [rule for rule in fusions if criterion.gain(leader, rule, lead)[1][0] <= 0]
-    leader = tie_break.best(tied, seed) if tie_break else leader
+    leader = tie_break.best(tied) if tie_break else leader
     luck = criterion.luck(leader, fusions, seed)
 
     def beats(rule: str, other: str) -> bool:

@@ -40,7 +40,10 @@ def test_the_demo_gives_the_known_figures_on_digits(polyfuse, tmp_path):
         assert rules[name]["accuracy"] == pytest.approx(held_out_accuracy(decisions[name], truth), abs=1e-12)
     voted = [majority(column) for column in decisions["bins"].T.tolist()]
     assert rules["replicate-vote"]["accuracy"] == pytest.approx(held_out_accuracy([voted], truth), abs=1e-12)
-    assert_array_equal(decisions["vote"][::20] == -3, decisions["logistic-stacking"][::20] == -3)
+    n_splits = rules["vote"]["splits"]
+    assert n_splits < rules[done.summary["recommended"]]["splits"] == len(decisions["vote"]) < 200
+    assert_array_equal(decisions["vote"][:n_splits] == -3, decisions["smoothed-bins"][:n_splits] == -3)
+    assert (decisions["vote"][n_splits:] == -3).all()
 
 
 @pytest.mark.parametrize("kind", ["features", "outputs"])
@@ -64,9 +67,10 @@ def test_chunks_plans_and_workers_change_no_decision(evaluate, tmp_path, rng, mo
     monkeypatch.setattr(plan.TaskPlan, "of", cramped)
     monkeypatch.setattr("polyfuse.core.interfaces.dataset.CHUNK_BYTES", 3000)
     spread = evaluate(*arguments, "--workers", 3, run="spread").summary
-    assert len(plans[0].parts) > 4
-    assert plans[0].write_answers == (kind == "features")
-    assert any(candidate.partition[1] > 1 for group in plans[0].passes for candidate in group)
+    first = next(one for one in plans if one.passes != [[]])
+    assert len(first.parts) > 4
+    assert first.write_answers == (kind == "features")
+    assert any(candidate.partition[1] > 1 for group in first.passes for candidate in group)
     assert spread.pop("execution")["tasks"] > 2 * whole.pop("execution")["tasks"]
     assert spread == whole
     for name in ("decision", "level"):
@@ -79,7 +83,7 @@ def test_an_interrupted_run_resumes_from_its_finished_batches(evaluate, votes_fi
     submit, started = plan.TaskPlan.submit, []
 
     def interrupted(self, executor, batch):
-        started.append(batch.splits[0])
+        started.append(batch.splits.numbers[0])
         if started == [0, 3, 6, 9]:
             raise KeyboardInterrupt
         return submit(self, executor, batch)

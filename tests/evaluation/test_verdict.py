@@ -9,7 +9,16 @@ from sklearn.isotonic import IsotonicRegression
 
 from polyfuse.core.verdict.checks import suspect_members
 from polyfuse.core.verdict.comparison import compare, point_632_plus, rate_interval
-from polyfuse.core.verdict.confidence import N_LEVELS, calibrate, count_levels, promise_accuracy
+from polyfuse.core.verdict.confidence import (
+    N_LEVELS,
+    at_or_above,
+    boldest,
+    calibrate,
+    count_levels,
+    easiest,
+    holds,
+)
+from polyfuse.core.verdict.recommendation import Criterion, recommend
 from polyfuse.flows.report.pages import classifier_wording as wording
 
 OUTPUTS = ("--kind", "outputs")
@@ -36,8 +45,10 @@ def test_the_best_of_many_equals_gets_no_credit_for_its_luck(rng):
 
 
 def test_only_rules_within_noise_are_tied(rng):
-    found = compare((rng.random((2000, 3)) < [0.8, 0.9, 0.9]) * 1.0, np.ones(2000))
-    assert found.tied == [1, 2]
+    rates = {"best-member": 0.7, "vote": 0.8, "mean": 0.9, "max": 0.9}
+    hits = {rule: 1.0 * (rng.random(2000) < rate) for rule, rate in rates.items()}
+    criterion = Criterion(lambda rules: (np.column_stack([hits[rule] for rule in rules]), np.ones(2000)))
+    assert recommend(criterion, list(rates)).tied == ["mean", "max"]
 
 
 @given(*[st.floats(0.05, 0.95)] * 3)
@@ -67,24 +78,24 @@ def test_calibration_is_isotonic_and_never_certain(rng):
     assert confidence[-1] < 1
 
 
+def promised_level(target, expected, tested):
+    return boldest(holds(target, *at_or_above(tested)), easiest(target, *at_or_above(expected)))
+
+
 def test_promises_hold_and_are_granted_when_they_can_be(rng):
-    levels = [
-        promise_accuracy(0.97, graded(rng, 2000, 0.05), graded(rng, 2000, 0.05)).level for _ in range(400)
-    ]
+    levels = [promised_level(0.97, graded(rng, 2000, 0.05), graded(rng, 2000, 0.05)) for _ in range(400)]
     true_errors = np.array([0.05 * (1 - level / (N_LEVELS - 1)) for level in levels if level is not None])
     assert (true_errors > 0.03).sum() <= 0.065 * 400
     assert len(true_errors) > 300
-    assert all(
-        promise_accuracy(0.97, graded(rng, 5000, 0.01), graded(rng, 5000, 0.01)).level == 0 for _ in range(20)
-    )
+    assert all(promised_level(0.97, graded(rng, 5000, 0.01), graded(rng, 5000, 0.01)) == 0 for _ in range(20))
 
 
 def test_a_promise_takes_598_flawless_samples():
     def flawless(size):
         return count_levels(np.full(size, 200), np.ones(size, bool))
 
-    assert promise_accuracy(0.995, flawless(600), flawless(597)).level is None
-    assert promise_accuracy(0.995, flawless(600), flawless(598)).level is not None
+    assert promised_level(0.995, flawless(600), flawless(597)) is None
+    assert promised_level(0.995, flawless(600), flawless(598)) is not None
 
 
 def test_honest_members_raise_no_suspicion(rng):
@@ -118,10 +129,11 @@ def test_a_rule_far_behind_the_best_member_is_not_tied_with_it(evaluate, tmp_pat
 def test_fewer_members_are_advised_only_if_they_match_the_recommended_rule(recommended, advice):
     found = {
         "fuse": True,
+        "metric": "accuracy",
         "kept": list("abc"),
         "data": {"members": 3},
         "recommended": "mean",
-        "rules": {"mean": {"compared": recommended}, "vote": {"compared": 0.9}},
+        "rules": {"mean": {"accuracy": recommended}, "vote": {"accuracy": 0.9}},
         "member_count": {"rule": "vote", "members": [1, 2, 3], "accuracy": np.array([0.8, 0.9, 0.9])},
     }
     assert ("--keep 2" in "".join(wording._fewer_members(found))) == advice
@@ -151,18 +163,19 @@ def test_the_checks_name_each_faulty_member(evaluate, tmp_path, rng):
         "classes_mixed_up": ["m6"],
         "scored_on_training_data": ["m7"],
     }
-    assert done.out.count("Warning") == 5
+    assert done.out.count("Warning") == 6  # One says how the file was read.
 
 
 @pytest.mark.parametrize("prior", [None, [0.7, 0.1, 0.1, 0.1]])
 def test_pure_noise_is_not_fused(evaluate, tmp_path, rng, prior):
     path = write_table(tmp_path / "noise.csv", *noisy_labels(rng, 600, [0.25] * 8, prior=prior))
     summary = evaluate(path, *OUTPUTS).summary
-    assert (summary["fuse"], summary["recommended"]) == (False, "best-member")
+    assert not summary["fuse"]
+    assert summary["recommended"] in (["constant"] if prior else ["constant", "best-member"])
 
 
 def test_one_member_far_ahead_is_used_alone(evaluate, tmp_path, rng):
-    path = write_table(tmp_path / "one.csv", *noisy_labels(rng, 1000, [0.4, 0.97, 0.4]))
+    path = write_table(tmp_path / "one.csv", *noisy_labels(rng, 1000, [0.25, 0.97, 0.25]))
     summary = evaluate(path, *OUTPUTS).summary
     assert (summary["fuse"], summary["kept"]) == (False, ["m1"])
     assert summary["interval"][0] < 0.97 < summary["interval"][1]

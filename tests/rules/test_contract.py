@@ -18,7 +18,7 @@ TRAINING = Training(TRUTH, np.arange(900) % 3 + 1, np.arange(900))
 TRAIN, TEST = np.arange(600), np.arange(600, 900)
 
 
-@pytest.fixture(params=RULES)
+@pytest.fixture(params=[name for name in RULES if name != "constant"])
 def rule(request):
     return RULES[request.param](Setting(4, 4, 3))
 

@@ -1,12 +1,17 @@
 """The verdict on classifiers in words, from the findings that summary.json holds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from polyfuse.core.errors import counted
-from polyfuse.flows.report.model import Findings, percent, points, some_names, span
+from polyfuse.core.metrics import METRICS
+from polyfuse.core.verdict.recommendation import BASELINE, GUESS
+from polyfuse.flows.report.model import Findings, percent, points, some_names
 from polyfuse.flows.report.pages.verdict_sentence import verdict_sentence
 
-_CLOSE = 0.002  # Accuracy that fewer members may cost and still be suggested.
+_CLOSE = 0.002  # Of the metric: what fewer members may cost and still be suggested.
+_SPLITS = {"oob": "bootstrap replicate", "cv": "fold", "forward": "period"}
 _SUSPICIONS = {
     "constant": "Always the same answer: {}.",
     "at_chance": "No better than chance: {}. Do the rows line up with the truth?",
@@ -16,39 +21,62 @@ _SUSPICIONS = {
 }
 
 
+def figure(metric: str, value: float | None) -> str:
+    """Format a value of a metric.
+
+    >>> figure("accuracy", 0.9312), figure("auc", 0.99996), figure("log-loss", 0.043021)
+    ('93.1%', '0.99996', '0.0430')
+    """
+    if value is None or value != value or METRICS[metric].percent:
+        return percent(value)
+    if METRICS[metric].sign < 0:
+        return f"{value:#.3g}" if value < 100 else f"{value:,.0f}"
+    return next((text for digits in range(3, 8) if float(text := f"{value:.{digits}f}") < 1), "1.000")
+
+
+def figures(metric: str, interval: Sequence[float | None] | None) -> str:
+    return " to ".join(figure(metric, end) for end in interval) if interval is not None else "n/a"
+
+
+def difference(metric: str, value: float) -> str:
+    return points(value) if METRICS[metric].percent else f"{value:+z.2g}"
+
+
+def key_of(found: Findings) -> str:
+    return str(found["metric"]).replace("-", "_")
+
+
 def verdict(found: Findings) -> str:
-    expected = f"{percent(found['estimate'])} (95% interval {span(found['interval'])})"
+    metric = found["metric"]
+    named = "" if metric == "accuracy" else f"{METRICS[metric].title} "
+    when = " in the next period" if found["protocol"] == "forward" else ""
+    interval = figures(metric, found["interval"])
+    expected = f"{named}{figure(metric, found['estimate'])}{when} (95% interval {interval})"
     return verdict_sentence(found, found["data"]["members"], "member", expected)
 
 
 def details(found: Findings) -> list[str]:
-    data, gain = found["data"], found["gain"]
-    said = []
+    data, gain, said = found["data"], found["gain"], []
     if (found["fuse"] or len(found["kept"]) > 1) and len(found["kept"]) < data["members"]:
         said.append(f"Keep {some_names(found['kept'])}.")
-    if gain["rule"] != "best-member":
-        low, high = map(points, gain["interval"])
-        said.append(
-            f"Over the best member, {gain['rule']} gains {points(gain['estimate'])} points "
-            f"(paired 95% interval {low} to {high})."
-        )
+    if gain["rule"] not in (BASELINE, GUESS):
+        said.append(_gain(found))
     if not gain["beats_guessing"]:
-        said.append("No rule is clearly better than always naming the commonest class.")
+        said.append("No rule is clearly better than a constant guess.")
     if others := [name for name in found["tied"] if name != gain["rule"]]:
-        said.append(f"Tied with {gain['rule']}, within noise: {some_names(others)}.")
+        tie_break = ", so log loss decided" if found["metric"] != "log-loss" and others != [BASELINE] else ""
+        said.append(f"Tied with {gain['rule']} within noise{tie_break}: {some_names(others, 6)}.")
     if is_skewed(found):
-        balanced = found["rules"][found["recommended"]]["balanced_accuracy"]
-        said.append(f"The classes are skewed. With each weighing the same, accuracy is {percent(balanced)}.")
+        rare, balanced = found["rare_class"], found["rules"][found["recommended"]]["balanced_accuracy"]
+        when = "Without the promise's threshold, of" if found.get("promise", {}).get("granted") else "Of"
+        said.append(
+            f"The classes are skewed. With each weighing the same, accuracy is {percent(balanced)}. "
+            f"{when} the rare class, {rare['class']}, recall is {percent(rare['recall'])} and precision "
+            f"{percent(rare['precision'])}."
+        )
     if "promise" in found:
-        said.append(_promise(found["promise"]))
-    said += _fewer_members(found)
-    splits = counted(data["splits"], "bootstrap replicate" if found["protocol"] == "oob" else "fold")
-    groups = f" in {data['groups']:,} groups that are held out whole" if data["groups"] else ""
-    said.append(
-        f"Figures are held out, over {splits} of {data['samples']:,} samples{groups} and "
-        f"{data['classes']:,} classes. The estimate is corrected for the rule's having been chosen."
-    )
-    return said
+        said.append(_granted(found) if found["promise"]["granted"] else _refused(found["promise"]))
+    return [*said, *_fewer_members(found), _protocol(found)]
 
 
 def warnings(found: Findings) -> list[str]:
@@ -60,6 +88,10 @@ def warnings(found: Findings) -> list[str]:
         said.append(
             f"The figures say nothing about {counted(data['classes_of_one'], 'class')} of one sample."
         )
+    if found["diversity"] is None:
+        said.append(
+            "Redundancy is not shown: all pairs of so many members would not fit this machine's memory."
+        )
     return said
 
 
@@ -67,36 +99,95 @@ def is_skewed(found: Findings) -> bool:
     return bool(found["data"]["largest_class"] >= 3 * found["data"]["smallest_class"])
 
 
+def _gain(found: Findings) -> str:
+    gain, metric = found["gain"], found["metric"]
+    low, high = (difference(metric, end) for end in gain["interval"])
+    unit = "points" if METRICS[metric].percent else f"in {METRICS[metric].title}"
+    said = (
+        f"Over the best member, {gain['rule']} gains {difference(metric, gain['estimate'])} {unit} "
+        f"(paired 95% interval {low} to {high})."
+    )
+    if found["fuse"] and gain["interval"][0] <= 0 and gain.get("log_loss", {}).get("interval", [0])[0] > 0:
+        said += (
+            f" Its probabilities are clearly better: log loss falls by {gain['log_loss']['estimate']:.2g}."
+        )
+    return said
+
+
+def _protocol(found: Findings) -> str:
+    data = found["data"]
+    groups = f" in {data['groups']:,} groups that are held out whole" if data["groups"] else ""
+    own, unit = found["rules"][found["recommended"]]["splits"], _SPLITS[found["protocol"]]
+    return (
+        f"Figures are held out, over {counted(own, unit)} of {data['samples']:,} samples{groups} and "
+        f"{data['classes']:,} classes. The best of many rules is partly lucky; the estimate allows for that."
+    )
+
+
 def _fewer_members(found: Findings) -> list[str]:
-    curve = found.get("member_count")
+    curve, sign = found.get("member_count"), METRICS[found["metric"]].sign
     if not curve or not found["fuse"] or len(found["kept"]) < found["data"]["members"]:
         return []
     # The curve is that of a quick rule, which may fall short of the recommended one.
-    quick, chosen = (found["rules"][rule]["compared"] for rule in (curve["rule"], found["recommended"]))
-    enough = np.flatnonzero(curve["accuracy"][:-1] >= curve["accuracy"][-1] + max(chosen - quick, 0) - _CLOSE)
+    quick, chosen = (
+        sign * found["rules"][rule][key_of(found)] for rule in (curve["rule"], found["recommended"])
+    )
+    values = sign * np.asarray(curve[key_of(found)])
+    close = _CLOSE if sign > 0 else 10 * _CLOSE * abs(chosen)
+    enough = np.flatnonzero(values[1:-1] >= values[-1] + max(chosen - quick, 0) - close) + 1
     if not len(enough):
         return []
     size = curve["members"][enough[0]]
-    return [
-        f"{counted(size, 'member')} came within {100 * _CLOSE:g} points of all of them: try --keep {size}."
-    ]
+    return [f"{counted(size, 'member')} did about as well as all of them: try --keep {size}."]
 
 
-def _promise(promise: Findings) -> str:
-    target, unit = f"{100 * promise['accuracy']:.10g}%", promise["unit"]
-    if promise["granted"]:
-        return (
-            f"Promise granted: with {percent(1 - promise['risk'], 0)} confidence, at least {target} of "
-            f"accepted decisions are right. The fuser accepts a confidence of {promise['threshold']:.6g} or "
-            f"more, as {percent(promise['coverage'])} of the {promise['set_aside']:,} {unit} set aside for "
-            "the test had."
+def _measure(promise: Findings) -> tuple[str, str]:
+    measure = next(name for name in ("accuracy", "recall", "precision") if name in promise)
+    return measure, f"{100 * promise[measure]:.10g}%"
+
+
+def _granted(found: Findings) -> str:
+    promise, positive = found["promise"], found["positive"]
+    measure, target = _measure(promise)
+    tested = "the periods that were predicted" if found["protocol"] == "forward" else "the samples set aside"
+    claim = {
+        "accuracy": "accepted decisions are right",
+        "recall": f"the samples of {positive} are found",
+        "precision": f"the samples that are called {positive} are so",
+    }[measure]
+    said = (
+        f"Promise granted: with {percent(1 - promise['risk'], 0)} confidence, at least {target} of {claim}. "
+    )
+    if measure != "accuracy":
+        return said + (
+            f"The fuser says {positive} from a probability of {promise['threshold']:.6g}. In "
+            f"{tested}, that gave "
+            f"a recall of {percent(promise['seen_recall'])} and a precision of "
+            f"{percent(promise['seen_precision'])}."
         )
+    said += (
+        f"The fuser accepts a confidence of {promise['threshold']:.6g} or more, which "
+        f"{percent(promise['coverage'])} of the decisions in {tested} had."
+    )
+    if is_skewed(found):
+        rare = promise["rare_class"]
+        said += (
+            f" Under it, the rare class's recall is {percent(rare['recall'])} and its precision "
+            f"{percent(rare['precision'])}."
+        )
+    return said
+
+
+def _refused(promise: Findings) -> str:
+    measure, target = _measure(promise)
+    unit, said = promise["unit"], f"Promise of {target} {measure} refused, so the fuser has no threshold."
+    if promise["cause"] == "order":
+        return f"{said} It waits for --time, or for --no-time if the rows' order says nothing about new data."
+    if promise["cause"] == "drift":
+        return f"{said} It held on the whole, but the periods differ too much to promise it for the next."
     cause = (
         f"At the error rate seen, it would take about {promise['needed']:,} {unit}."
         if promise["needed"]
         else "Even the most confident decisions fall short, so more data alone may not help."
     )
-    return (
-        f"Promise of {target} refused, so the fuser has no threshold. {cause} "
-        f"A flawless fuser would need {promise['needed_at_least']:,} {unit} with every kept member present."
-    )
+    return f"{said} {cause} A flawless fuser would need {promise['needed_at_least']:,} {unit}."

@@ -1,0 +1,140 @@
+"""From any rule's scores to calibrated probabilities, and to the decisions that suit the user's metric."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.compiled import kernel
+from polyfuse.core.members.family import Training
+from polyfuse.core.metrics import metric_of
+from polyfuse.core.outputs import Outputs
+from polyfuse.core.reduction import State
+from polyfuse.core.rules.log_linear import fit_log_linear
+from polyfuse.core.rules.rule import Decisions, Rule, decide_on
+
+_AS_GIVEN = np.array([1.0, 0.0])
+_RIDGE, _LEAST_SLOPE = 0.02, 1e-6
+_NO_LABELS = np.empty(0, np.int32)
+
+
+class Rehearsal(NamedTuple):
+    """A sample of the training rows, in which a rare class has as many as a common one."""
+
+    outputs: Outputs
+    training: Training
+    weights: Array  # They undo the sampling.
+
+
+@dataclass(frozen=True)
+class Head:
+    """A class's log odds are slopes @ (log of its share of the scores, that share) + its offset."""
+
+    prior: Array  # The probabilities where there is no evidence.
+    slopes: Array
+    offsets: Array
+    doubt: float = 0.0  # The probability that is spread evenly, since training saw only so much.
+    utility: Array | None = None  # See `Metric.utility`. With none, the rule's own decisions stand.
+
+    @classmethod
+    def plain(cls, prior: Array, doubt: float = 0.0) -> Self:
+        """Return a head that takes the scores' shares for probabilities."""
+        return cls(prior, _AS_GIVEN, np.zeros(len(prior)), doubt)
+
+    def decide(self, rule: Rule, state: State, outputs: Outputs) -> tuple[Decisions, Array]:
+        """Return the decisions, and probabilities[sample, class]."""
+        return self.decide_from(rule, rule.scores(state, outputs), rule.margin_unit(state))
+
+    def decide_from(self, rule: Rule, scores: Array, unit: float = 1.0) -> tuple[Decisions, Array]:
+        own = decide_on(scores, unit)
+        if self.utility is None:
+            return own, self.probabilities(rule, scores, own.labels)
+        shares = self.probabilities(rule, scores)
+        labels = (shares * self.utility if self.utility.ndim == 1 else shares @ self.utility).argmax(1)
+        # A class may be named at low odds, so the margin is its own probability, on a log scale.
+        margins = -np.log(np.maximum(1 - shares[np.arange(len(labels)), labels], 1e-30))
+        return Decisions(np.where(own.labels == MISSING, MISSING, labels), margins, own.support), shares
+
+    def threshold(self, positive: int | None) -> float | None:
+        """Return the probability from which the positive class is named, if a utility sets it."""
+        if self.utility is None or positive is None:
+            return None
+        worth = np.diag(self.utility) if self.utility.ndim == 1 else self.utility
+        gain, loss = (
+            worth[:, positive][[positive, 1 - positive]] - worth[:, 1 - positive][[positive, 1 - positive]]
+        )
+        return float(loss / (loss - gain)) if loss != gain else None
+
+    def probabilities(self, rule: Rule, scores: Array, labels: Array = _NO_LABELS) -> Array:
+        """Where `labels` name a class, no other gets more."""
+        fitted = self.prior, self.slopes, np.exp(self.offsets), self.doubt
+        return _probabilities(scores, labels, rule.floor, rule.pseudo_count, *fitted)
+
+
+def fit_head(rule: Rule, state: State, rehearsal: Rehearsal, prior: Array, n_rows: int) -> Head:
+    """Calibrate on training rows, each scored as if it had not trained."""
+    head, goal = Head.plain(prior, 1 / (n_rows + 2) ** 1.5), rule.goal
+    outputs, training, weights = rehearsal
+    if rule.calibrated and goal.is_accuracy:
+        return head
+    # The partitions of a table must all get the same head, so theirs goes by the true classes.
+    scores = (
+        1.0 * (training.truth[:, None] == np.arange(len(prior)))
+        if rule.divisible
+        else rule.scores(state, outputs, training)
+    )
+    if not rule.calibrated and (known := np.flatnonzero(scores.any(1))).size:
+        shares = scores[known] / scores[known].sum(1, keepdims=True)
+        evidence = np.stack([np.log(shares + rule.floor), shares], axis=2, dtype=np.float32)
+        slopes, offsets = _rising_fit(evidence, training.truth[known], weights[known])
+        head = replace(head, slopes=slopes, offsets=offsets)
+    if goal.is_accuracy:
+        return head
+    return replace(head, utility=metric_of(goal).utility(head.probabilities(rule, scores), weights))
+
+
+def _rising_fit(evidence: Array, truth: Array, weights: Array) -> tuple[Array, Array]:
+    """A higher score must never mean a lower probability, so a source with a negative slope is dropped."""
+    slopes, used = np.zeros(2), np.ones(2, bool)
+    while True:
+        slopes[used], offsets = fit_log_linear(
+            evidence[:, :, used], truth, weights, _RIDGE, np.zeros(used.sum())
+        )
+        if slopes.min() >= 0:
+            return np.maximum(slopes, _LEAST_SLOPE), offsets
+        used[worst := slopes.argmin()], slopes[worst] = False, 0
+
+
+@kernel
+def _probabilities(
+    scores: Array, labels: Array, floor: float, pseudo_count: float,
+    prior: Array, slopes: Array, factors: Array, doubt: float,
+) -> Array:  # fmt: skip
+    shares, n_classes, as_given = np.empty_like(scores), scores.shape[1], slopes[1] == 0
+    for sample in range(len(scores)):
+        row, own, size, top, total = scores[sample], shares[sample], 0.0, 0.0, 0.0
+        for label in range(n_classes):
+            size, top = size + row[label], max(top, row[label])
+        last, odds = -1.0, 0.0
+        for label in range(n_classes):
+            if size == 0 or as_given:
+                odds = row[label] + prior[label] * (pseudo_count if size else 1.0)
+            elif row[label] != last:  # Most of many classes have the same score.
+                last = row[label]
+                logs = np.log((last + floor * size) / (top + floor * size))
+                odds = np.exp(slopes[0] * logs + slopes[1] * (last - top) / size)
+            own[label] = odds * factors[label] if size else odds
+            total += own[label]
+        named = labels[sample] if len(labels) else MISSING
+        best, most = 0, 0.0
+        for label in range(n_classes):
+            own[label] = own[label] * ((1 - doubt) / total) + doubt / n_classes
+            best, most = (label, own[label]) if own[label] > most else (best, most)
+        while named >= 0 and best != named:  # Level the two, with a trace more for the one that was named.
+            middle = (own[best] + own[named]) / 2
+            own[named], own[best] = middle * (1 + 1e-6), middle * (1 - 1e-6)
+            best = named
+            for label in range(n_classes):
+                best = label if own[label] > own[best] else best
+    return shares
