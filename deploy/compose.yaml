@@ -63,6 +63,7 @@ services:
     environment:
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_API_AUTH_STRING: *password
+      PREFECT_HOME: /data/.prefect # A new container finds there which runs the old one left.
     volumes: [*data, "${POLYFUSE_TLS:?}/client:/tls:ro"]
     depends_on:
       prefect: { condition: service_healthy }

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from polyfuse.core.codes import Array
 from polyfuse.flows.report.model import Axis
-from polyfuse.flows.report.svg import FAINT, GRID, LINE, label, paragraph, rule, width_of
+from polyfuse.flows.report.svg import FAINT, GRID, LINE, element, label, paragraph, rule, width_of
 
 _MARGIN = 0.03
 _EDGE = 30  # Pixels set aside for a value that the scale never reaches.
@@ -59,6 +59,12 @@ class Ruler:
         ends = [self.start + edge / 5, self.stop - edge / 5]  # Clear of the frame, which would hide a line.
         return np.select([straight == -np.inf, straight == np.inf], ends, pixels)
 
+    @property
+    def breaks(self) -> list[float]:
+        """The pixels where the scale ends and an edge begins."""
+        edge = math.copysign(0.7 * _EDGE, self.stop - self.start)
+        return list(compress([self.start + edge, self.stop - edge], self.edges))
+
     def ticks(self, spacing: float) -> list[tuple[float, str]]:
         """Return round values as (pixel, label), at least `spacing` pixels apart."""
         ends = {"linear": [-np.inf, np.inf], "log": [0.0, np.inf], "probit": [0.0, 1.0]}[self.axis.scale]
@@ -98,7 +104,7 @@ class Ruler:
 def horizontal_axis(ruler: Ruler, top: float, bottom: float, width: float) -> tuple[list[Markup], float]:
     """Return the axis under a plot in a picture of `width`, and where it ends below."""
     widest = max((width_of(text) for _, text in ruler.ticks(spacing=40)), default=0)
-    parts = [rule(ruler.start, bottom, ruler.stop, bottom, FAINT)]
+    parts = [rule(ruler.start, bottom, ruler.stop, bottom, FAINT), *(_break(x, bottom) for x in ruler.breaks)]
     for x, text in ruler.ticks(spacing=max(widest + 10, 44)):
         inside = min(x, width - width_of(text) / 2)
         parts += [rule(x, top, x, bottom, GRID), label(text, inside, bottom + 13, opacity=FAINT)]
@@ -112,6 +118,11 @@ def vertical_axis(ruler: Ruler, left: float, right: float) -> Iterator[Markup]:
         yield rule(left, y, right, y, GRID)
         yield label(text, left - 6, y, "end", opacity=FAINT)
     yield rule(left, ruler.start, left, ruler.stop, FAINT)
+    yield from (_break(left, y) for y in ruler.breaks)
+
+
+def _break(x: float, y: float) -> Markup:
+    return element("path", d=f"M{x - 5:.1f} {y + 2:.1f}l7-7m3 3l-7 7", stroke="currentColor", opacity=FAINT)
 
 
 def figure(value: float, digits: int = 3) -> str:
