@@ -102,9 +102,9 @@ class Experiment:
         if promised:
             seen = compare_all(panel, promised.fuse)
             return promised, Tuning.of(seen, self.aim), seen.det.at(promised.threshold)
-        fusion = self.fit(self.examples(panel), [rule])[0]
+        fusion = self.fit(examples := self.examples(panel), [rule])[0]
         tuning = Tuning.of(seen := compare_all(panel, fusion.fuse), self.aim)
-        fuser = MatcherFuser.of(self.data, fusion, tuning.calibration, tuning.threshold, self.aim)
+        fuser = MatcherFuser.of(self.data, examples, fusion, tuning.calibration, tuning.threshold, self.aim)
         return fuser, tuning, seen.det.at(tuning.threshold)
 
     def try_groups(self, rule: str, training: Array | None) -> ByGroup:

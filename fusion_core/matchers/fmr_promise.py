@@ -68,7 +68,7 @@ def try_promise(
     points = {"saved": point.threshold} | thresholds_by_rate(seen)
     groups = count_by_group(seen, points, data.shape("by_name")[0]) if "by" in data else {}
     calibration = Tuning.of(seen, experiment.aim).calibration
-    fuser = MatcherFuser.of(data, fusion, calibration, point.threshold, experiment.aim)
+    fuser = MatcherFuser.of(data, examples, fusion, calibration, point.threshold, experiment.aim)
     grant = Grant(
         replace(fuser, promised=True, may_lack=may_lack), count_errors(seen, point.threshold), groups
     )

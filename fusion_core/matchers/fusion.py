@@ -60,6 +60,11 @@ class ScoreFusion:
         """The matchers whose scores make a difference."""
         return self.members[MATCHER_RULES[self.rule].method.needs(self.state)]
 
+    @property
+    def inputs(self) -> Array:
+        """The needed matchers, and then any qualities that steer them."""
+        return self.members if MATCHER_RULES[self.rule].needs_quality else self.needed
+
     def sign(self, polarity: Array) -> int:
         """Return -1 if the fused score is one matcher's distance, negated. Users get it back as it was."""
         return int(polarity[self.needed[0]]) if self.rule == BASELINE else 1

@@ -11,18 +11,21 @@ import numpy as np
 from scipy.special import expit
 
 from polyfuse.core.alignment import match_members
+from polyfuse.core.checks.histograms import Histograms
 from polyfuse.core.codes import MISSING, REJECTED, Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset, block_rows
 from polyfuse.core.interfaces.model import PROBABILITIES, Appraisal, Columns, Model, Reader, blank
+from polyfuse.core.interfaces.runner import Pending, Runner
 from polyfuse.core.matchers.aim import Aim
 from polyfuse.core.matchers.fusion import ScoreFusion
 from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
+from polyfuse.core.matchers.method import Examples
 from polyfuse.core.matchers.panel import TRIAL_LABELS, Lineup, quality_names, read_scores
+from polyfuse.core.matchers.unlike_scores import profile_of, unlike_scores
 from polyfuse.core.names import match_names
 from polyfuse.core.reduction import slices
 
-_MANY_OUTLIERS = 10
 _REASONS = np.array(
     [
         "",
@@ -59,6 +62,7 @@ class MatcherFuser(Model):
     habits: dict[str, Any]
     qualities: list[str] = field(default_factory=list)  # The names of the rows below the matchers'.
     may_lack: Array | None = None  # Under a promise, the kept matchers whose gaps it covers.
+    profile: Histograms | None = None  # Of the evaluated scores, in the rows that the rule takes.
     aim: Aim = field(default_factory=Aim)
     expected: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # Held-out figures, with intervals.
 
@@ -69,7 +73,15 @@ class MatcherFuser(Model):
             )
 
     @classmethod
-    def of(cls, data: Dataset, fusion: ScoreFusion, calibration: Array, threshold: float, aim: Aim) -> Self:
+    def of(
+        cls,
+        data: Dataset,
+        examples: Examples,
+        fusion: ScoreFusion,
+        calibration: Array,
+        threshold: float,
+        aim: Aim,
+    ) -> Self:
         names, polarity, codes, truth = map(data.read, ("member", "polarity", "failure_code", "truth"))
         # As patterns, since new data may lack a matcher, or give a single matcher's file another name.
         distances = ["*" if len(names) == 1 else _pattern(name) for name in names[polarity < 0].tolist()]
@@ -77,7 +89,18 @@ class MatcherFuser(Model):
         habits = {**data.habits, "distance": distances, "matcher": names.tolist()}
         strangers, trials = float(np.mean(truth[truth != MISSING] == REJECTED)), data.kind == "trials"
         traits = strangers, False, trials, habits, quality_names(data)
-        return cls(fusion, names, polarity, codes, calibration, threshold, *traits, aim=aim)
+        return cls(
+            fusion,
+            names,
+            polarity,
+            codes,
+            calibration,
+            threshold,
+            *traits,
+            None,
+            profile_of(examples, fusion.inputs),
+            aim,
+        )
 
     @property
     def rule_name(self) -> str:
@@ -100,6 +123,10 @@ class MatcherFuser(Model):
     def abstains(self) -> bool:
         return self.promised
 
+    @property
+    def row_names(self) -> list[str]:
+        return [*self.members.tolist(), *self.qualities]
+
     @cached_property
     def sign(self) -> int:
         return self.fusion.sign(self.polarity)
@@ -118,7 +145,11 @@ class MatcherFuser(Model):
             why = "The promise holds only with all" if len(lacking) < len(needed) else "The run needs some"
             names = listing(self.members[lacking], 20)
             raise InputError(f"{why} of the matchers that it kept, and the data lacks {names}.")
-        qualities = match_names(self.qualities, quality_names(data)) if self._steered else np.empty(0, int)
+        qualities = (
+            match_names(self.qualities, quality_names(data))
+            if MATCHER_RULES[self.rule_name].needs_quality
+            else np.empty(0, int)
+        )
         if (qualities < 0).any():
             names = listing(np.array(self.qualities)[qualities < 0])
             raise InputError(f"The run's rule follows the quality {names}, which the data lacks.")
@@ -128,7 +159,7 @@ class MatcherFuser(Model):
         return Lineup(self.fusion.n_members, places, self.polarity[places], codes, qualities)
 
     def names_for(self, n_columns: int) -> list[str] | None:
-        choices = [*self.members.tolist(), *self.qualities], self.kept_names + self.qualities * self._steered
+        choices = self.row_names, [self.row_names[row] for row in self.fusion.inputs]
         return next((names for names in choices if len(names) == n_columns), None)
 
     def block_of(self, sample: Mapping[str, Any]) -> NewScores | None:
@@ -145,6 +176,9 @@ class MatcherFuser(Model):
         if not sample.keys() >= self._required:
             return None
         return NewScores(np.array(scores, np.float64).reshape(1, -1, 1))
+
+    def unlike(self, data: Dataset, runner: Runner, shared: Pending) -> str | None:
+        return unlike_scores(self, data, runner, shared)
 
     def unpromised(self) -> Self:
         return replace(self, promised=False)
@@ -202,19 +236,14 @@ class MatcherFuser(Model):
     @cached_property
     def _by_name(self) -> dict[str, tuple[int, int, float]]:
         """Each name's row, polarity and failure code."""
-        names = [*self.members.tolist(), *self.qualities]
         traits = chain(
             zip(self.polarity.tolist(), self.failure_codes.tolist(), strict=True), repeat((1, np.nan))
         )
-        return {name: (row, *next(traits)) for row, name in enumerate(names)}
+        return {name: (row, *next(traits)) for row, name in enumerate(self.row_names)}
 
     @cached_property
     def _required(self) -> set[str]:
-        return {*self.kept_names, *self.qualities * self._steered}
-
-    @property
-    def _steered(self) -> bool:
-        return MATCHER_RULES[self.rule_name].needs_quality
+        return {self.row_names[row] for row in self.fusion.inputs}
 
     def _identify(self, owners: Array, fused: Array, ratios: Array) -> tuple[Array, Array, Array]:
         """Return each search's best reference, the probability of its subject, and any reason to reject."""
@@ -244,7 +273,6 @@ class _ScoreReader:
 
     def read(self, fuser: MatcherFuser, rows: slice) -> NewScores:
         data, scores = self.data, self.lineup.arrange(partial(read_scores, self.data, rows))[0]
-        _check_scales(fuser, scores)
         if data.kind == "trials":
             sides = [side for side in ("probe", "reference") if side in data]
             return NewScores(scores, sides={side: names_at(data, side, rows) for side in sides})
@@ -261,16 +289,3 @@ def names_at(data: Dataset, side: str, rows: slice) -> Array:
 def _pattern(name: str) -> str:
     """Return a pattern that matches this name alone."""
     return "".join(f"[{letter}]" if letter.isalnum() else glob.escape(letter) for letter in name)
-
-
-def _check_scales(fuser: MatcherFuser, scores: Array) -> None:
-    """Refuse a matcher whose scores mostly lie further outside the evaluated range than that is wide."""
-    for member in fuser.fusion.needed:
-        (low, high), own = fuser.fusion.extremes[:, member], scores[:, member]
-        outside = np.count_nonzero((own < 2 * low - high) | (own > 2 * high - low))
-        if high > low and outside >= max(np.count_nonzero(~np.isnan(own)) / 2, _MANY_OUTLIERS):
-            ends = sorted(fuser.polarity[member] * np.array([low, high]))
-            raise InputError(
-                f"The scores of {listing(fuser.members[[member]])} are on another scale: when evaluated, "
-                f"they ran from {ends[0]:.3g} to {ends[1]:.3g}. Give them on that scale, or evaluate again."
-            )

@@ -21,6 +21,7 @@ class Examples:
     non_mated: Array
     survey: Array | None = None  # Of a sample: `surveyed` of all the comparisons.
     n_qualities: int = 0  # So many of the last rows are measures of quality, and no matchers.
+    spoof: Array | None = None  # Which of the non-mated ones are attacks.
     loss: Callable[[Array, Array], float] | None = None  # Judges one row of each kind, if the user chose how.
 
     @cached_property
@@ -49,7 +50,9 @@ class Examples:
         """Return these rows, which must rise if any is a quality."""
         n_qualities = int(np.sum(np.array(members) >= len(self.mated) - self.n_qualities))
         survey = None if self.survey is None else self.survey[:, members]
-        return Examples(self.mated[members], self.non_mated[members], survey, n_qualities, self.loss)
+        return Examples(
+            self.mated[members], self.non_mated[members], survey, n_qualities, self.spoof, self.loss
+        )
 
 
 def surveyed(scores: Array, before: Array | None = None) -> Array:

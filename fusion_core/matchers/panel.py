@@ -190,7 +190,7 @@ class Panel:
     def examples(self, most: int) -> Examples:
         """Return up to about `most` comparisons of each kind."""
         found: tuple[list[Array], list[Array]] = [], []
-        survey = None
+        survey, others = None, []
         for batch in self.batches():
             survey = surveyed(batch.scores, survey)
             for mated, count, parts in zip(
@@ -198,8 +198,10 @@ class Panel:
             ):
                 rows, columns = np.divmod(batch.places(-(-count // most), mated=mated), batch.mated.shape[1])
                 parts.append(batch.scores[rows, :, columns].T)
+            others.append(np.broadcast_to(batch.samples, batch.mated.shape)[rows, columns])
         sampled = [np.ascontiguousarray(np.hstack(parts)) for parts in found]
-        return Examples(sampled[0], sampled[1], survey, len(self.lineup.qualities))
+        spoof = self.data.read("spoof")[np.concatenate(others)] if "spoof" in self.data else None
+        return Examples(sampled[0], sampled[1], survey, len(self.lineup.qualities), spoof)
 
     @cached_property
     def _held(self) -> list[ScoreBlock]:
