@@ -350,7 +350,7 @@ def test_the_command_line_reports_to_the_server_and_names_stay_text(page, server
     flow_run = json.loads((tmp_path / "run/summary.json").read_text())["execution"]["flow_run_id"]
     verdict = open_artifact(page, server, flow_run, "diversity-verdict")
     expect(verdict).to_contain_text(MARKUP.partition("//")[0])
-    assert verdict.locator("img, a, em").all_inner_texts() == ["Open the report"]
+    expect(verdict.locator("img, a, em")).to_have_text(["Open the report"])
 
 
 def test_bad_input_and_a_wrong_password_each_get_one_message(server, tmp_path):
@@ -412,6 +412,10 @@ def test_after_a_hang_up_runs_are_crashed_and_a_restart_takes_over_what_the_rele
         api.deployment("evaluate"), data=[str(endless.store)], output="hung", replicates=5000, members=1000
     )
     until(lambda: any(found["type"] == "progress" for found in api.of_run("artifacts", flow_run)))
+    pending = {"state": {"type": "PENDING"}}  # As a run is while its process starts.
+    starting = api.post(f"/deployments/{api.deployment('demo')['id']}/create_flow_run", json=pending).json()[
+        "id"
+    ]
     api.delete(f"/deployments/{ingest['id']}").raise_for_status()
     released = {
         "name": "polyfuse",
@@ -431,7 +435,9 @@ def test_after_a_hang_up_runs_are_crashed_and_a_restart_takes_over_what_the_rele
         scheduler = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         _, url = stack.enter_context(serving(server.folder, "--scheduler", scheduler, **settings))
         api = Api(url, "me:chosen")
-        assert api.get(f"/flow_runs/{flow_run}").json()["state_type"] == "CRASHED"
+        assert {api.get(f"/flow_runs/{each}").json()["state_type"] for each in (flow_run, starting)} == {
+            "CRASHED"
+        }
         assert "RUNNING" not in {task["state_type"] for task in api.of_run("task_runs", flow_run)}
         retry = {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}}
         api.post(f"/flow_runs/{flow_run}/set_state", json=retry).raise_for_status()
