@@ -12,7 +12,7 @@ from polyfuse.core.errors import InputError
 _CLASSIFIERS, _MATCHERS = ("features", "outputs"), ("scores", "trials")
 _PROMISES = {"accuracy": _CLASSIFIERS, "recall": _CLASSIFIERS, "precision": _CLASSIFIERS, "fmr": _MATCHERS}
 # Options that only some kinds of data have a use for.
-_USES = dict.fromkeys(("stratify", "error_costs", "members", "subspace", "rank_edges"), _CLASSIFIERS)
+_USES = dict.fromkeys(("stratify", "members", "subspace", "rank_edges"), _CLASSIFIERS)
 _USES |= {"prior": _MATCHERS}
 
 

@@ -19,6 +19,7 @@ MATCHER_METRICS = {
     "cllr": "Cllr",
     "min-cllr": "minimum Cllr",
 }
+_MISS, _FALSE_MATCH = ("mated", "non-mated"), ("non-mated", "mated")
 CALIBRATED = ("act-dcf", "cllr")  # These judge the calibration too, so they always take a split.
 
 
@@ -37,7 +38,18 @@ class Aim:
             raise InputError(f"'{request.metric}' is not a metric for matchers. Choose from {choices}.")
         promised = request.promised(kind)
         priors = tuple(dict.fromkeys(request.prior)) or cls.priors
-        return cls(request.metric, priors, fmr=promised[1] if promised else None)
+        costs = {_MISS: 1.0, _FALSE_MATCH: 1.0} | {
+            (true.lower(), said.lower()): cost for (true, said), cost in (request.error_costs or {}).items()
+        }
+        miss, false_match = costs.pop(_MISS), costs.pop(_FALSE_MATCH)
+        if not min(miss, false_match) > 0 or any(
+            cost or true != said for (true, said), cost in costs.items()
+        ):
+            raise InputError(
+                "For matchers, `error_costs` has a positive cost for true 'mated' predicted 'non-mated', and "
+                "one for the reverse. Nothing else has a cost."
+            )
+        return cls(request.metric, priors, miss, false_match, promised[1] if promised else None)
 
     @property
     def is_about_costs(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from polyfuse.core.codes import Array
 from polyfuse.core.matchers.panel import Population
@@ -36,7 +37,7 @@ def describe_errors(tests: Sequence[Counted], subjects: Population, rounds: int 
             interval = _miss_interval(errors, subjects) if name == "fnmr" else errors.interval
         found[name] = errors.count / errors.total if errors.total else None
         found[f"{name}_interval"] = interval if errors.total else None
-        found[f"{name}_counts"] = round(errors.count), round(errors.total)
+        found[f"{name}_counts"] = round(errors.count, 1 if errors.count % 1 else None), round(errors.total)
     return found
 
 
@@ -67,10 +68,15 @@ def _worst(groups: dict[str, dict[str, Any]], rate: str) -> dict[str, Any] | Non
     if len(rates) < 2:
         return None
     highest, lowest = max(rates, key=rates.__getitem__), min(rates, key=rates.__getitem__)
-    lows, highs = zip(*(groups[name][f"{rate}_interval"] for name in rates), strict=True)
+    # Among many groups, some intervals would miss by chance. So each is stretched about its rate.
+    stretch, floor, ceiling = max(ndtri(1 - 0.1 / len(rates)) / 1.96, 1), 0.0, np.inf
+    for name, value in rates.items():
+        low, high = groups[name][f"{rate}_interval"]
+        floor = max(floor, value * (low / value) ** stretch if value else 0)
+        ceiling = min(ceiling, value * (high / value) ** stretch if value else high * stretch**2)
     return {
         "ratio": rates[highest] / rates[lowest] if rates[lowest] else None,
         "highest": highest,
         "lowest": lowest,
-        "at_least": max(max(lows) / min(highs), 1.0),
+        "at_least": max(floor / ceiling, 1.0),
     }

@@ -14,6 +14,7 @@ from polyfuse.core.errors import InputError
 _SAMPLE = 2**14  # Scores from which the curve's thresholds are picked.
 _SHARES = 1 / (1 + np.exp(-np.linspace(-10, 10, 161)))  # Quantiles, dense in both tails.
 _MOST_CELLS = 2**16
+_TAIL = 0.13  # A false match rate just beyond the highest that is usually asked about.
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Det:
         self._grid = np.unique(np.concatenate([_quantiles(scores) for scores in self._scores]))
         # [mated or not, window]: the scores below each window, and last of all the scores in total.
         self._below = np.stack([count_below(scores, self._grid) for scores in self._scores])
+        self._tail: Array | None = None
         self.n_mated, self.n_non_mated = map(int, self._below[:, -1])
         if not (self.n_mated and self.n_non_mated):
             raise InputError(
@@ -109,11 +111,23 @@ class Det:
         return self._either_side(0, 1, max(self.n_non_mated - allowed, 1))[1]
 
     def at(self, threshold: float) -> OperatingPoint:
-        mated, non_mated = (np.count_nonzero(scores < self._sign * threshold) for scores in self._scores)
-        return self._point(self._sign * threshold, int(mated), int(non_mated))
+        threshold *= self._sign
+        mated, matches = self._scores[0] < threshold, self._non_mated_from(threshold) >= threshold
+        return self._point(
+            threshold, int(np.count_nonzero(mated)), self.n_non_mated - int(np.count_nonzero(matches))
+        )
 
     def supports(self, fmr: float) -> bool:
         return self.n_non_mated >= scores_needed(fmr)
+
+    def _non_mated_from(self, low: float) -> Array:
+        """Return at least the non-mated scores from `low` up. Most questions are about the highest few."""
+        start = int(np.argmax(self.fmr <= _TAIL))
+        if low < (edge := self._sign * self.thresholds[start]):
+            return self._scores[1]
+        if self._tail is None:
+            self._tail = _between(self._scores[1], edge, np.nan, self.n_non_mated - self._below[1, start])
+        return self._tail
 
     @cached_property
     def _crossing(self) -> tuple[OperatingPoint, ...]:
@@ -125,9 +139,10 @@ class Det:
         window = int(np.searchsorted(weights @ self._below, goal)) - 1
         edges = np.concatenate([[-np.inf], self._grid, [np.nan]])
         sizes = self._below[:, window + 1] - self._below[:, window]
+        both = self._scores[0], self._scores[1] if per_mated else self._non_mated_from(edges[window])
         inside = [
             np.sort(_between(scores, edges[window], edges[window + 1], size))
-            for scores, size in zip(self._scores, sizes, strict=True)
+            for scores, size in zip(both, sizes, strict=True)
         ]
         values = np.append(np.unique(np.concatenate(inside)), edges[window + 1])
         below = self._below[:, window, None] + [np.searchsorted(scores, values) for scores in inside]

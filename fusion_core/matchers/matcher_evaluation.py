@@ -68,6 +68,7 @@ def evaluate_matchers(
 
     evidence = _measure(workspace, experiment, everyone, splits, tried)
     findings = findings_of(evidence, asked)
+    findings["replicates_asked"] = request.replicates
     rule, grant = findings["recommended"], None
     if aim.fmr:
         entry, grant = _bound(workspace, experiment, evidence, rule, aim.fmr)

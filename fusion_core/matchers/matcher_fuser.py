@@ -204,17 +204,18 @@ class MatcherFuser(Model):
             raise InputError(
                 f"The run's rule, '{self.rule_name}', ranks a gallery, and cannot decide a trial."
             )
-        fused, kept = self.fuse(block.scores), block.scores.take(self.fusion.needed, 1)
-        used = (kept == kept).sum(1)
-        ratios = fused * self.calibration[0] + self.calibration[1]
+        fused = self.fuse(block.scores)
         if block.owners is not None and block.subjects is not None:
-            best, confidence, doubts = self._identify(block.owners, fused, ratios)
-            fused, ratios, used = (part[np.arange(len(best)), best] for part in (fused, ratios, used))
-            guesses = block.subjects[block.owners[best]]
+            best, confidence, doubts = self._identify(block.owners, fused)
+            rows, guesses = np.arange(len(best)), block.subjects[block.owners[best]]
+            fused, scores = fused[rows, best], block.scores[rows, :, best].T
+            ratios = self._ratios(fused)
         else:
-            fused, ratios, used = fused[0], ratios[0], used[0]
+            fused, scores, ratios = fused[0], block.scores[0], self._ratios(fused[0])
             matched, doubts = fused >= self.threshold, np.zeros(len(fused), np.intp)
             guesses, confidence = TRIAL_LABELS.take(matched), expit(np.where(matched, ratios, -ratios))
+        kept = scores.take(self.fusion.needed, 0)
+        used = (kept == kept).sum(0)
         silent = np.isnan(fused)
         reasons = np.where(silent, 1 + (used > 0) if self.promised else 1, doubts)
         rejected = reasons > 0
@@ -245,16 +246,19 @@ class MatcherFuser(Model):
     def _required(self) -> set[str]:
         return {self.row_names[row] for row in self.fusion.inputs}
 
-    def _identify(self, owners: Array, fused: Array, ratios: Array) -> tuple[Array, Array, Array]:
+    def _ratios(self, fused: Array) -> Array:
+        return np.asarray(fused * self.calibration[0] + self.calibration[1])
+
+    def _identify(self, owners: Array, fused: Array) -> tuple[Array, Array, Array]:
         """Return each search's best reference, the probability of its subject, and any reason to reject."""
         known = ~np.isnan(fused)
         best = np.where(known, fused, -np.inf).argmax(1)
         top = fused[np.arange(len(best)), best, None]
-        own = owners[best, None] == owners
-        peak = np.nan_to_num(ratios[np.arange(len(best)), best])
-        odds = np.where(known, np.exp(ratios - peak[:, None]), 0)
+        own, peak = owners[best, None] == owners, np.nan_to_num(self._ratios(top[:, 0]))
+        odds = np.exp((fused - top) * self.calibration[0])
+        odds[~known] = 0
         stranger = np.exp(np.minimum(-peak, 600)) * known.sum(1) * self.strangers / (1 - self.strangers)
-        mass = (odds * own).sum(1)
+        mass = odds.sum(1, where=own)
         tied, too_low = ((fused == top) & ~own).any(1), top[:, 0] < self.threshold
         # Trials say nothing of how often a probe is enrolled, so then the threshold decides.
         unlikely = too_low if self.from_trials or self.promised else stranger > mass

@@ -228,4 +228,6 @@ class Panel:
 
     def _take(self, block: slice, picked: Array, name: str) -> Array:
         scores = read_scores(self.data, block, name)
-        return scores[picked].take(self.columns, 2) if self.has_gallery else scores.take(picked, 2)
+        if len(picked) < block.stop - block.start:
+            scores = scores.take(picked, 0 if self.has_gallery else 2)
+        return scores.take(self.columns, 2) if self.has_gallery else scores

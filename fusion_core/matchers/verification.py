@@ -83,6 +83,7 @@ class Verification:
     owners: Owners
     mated: Array
     non_mated: Array
+    _matched: list[tuple[float, Array, Array]] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
     def det(self) -> Det:
@@ -108,10 +109,7 @@ class Verification:
     def errors_at(self, threshold: float) -> tuple[Errors, Errors]:
         """Return the false non-matches and the false matches. Failures are left out."""
         owners, (attempts, total) = self.owners, self._scored
-        misses, wrong = (
-            owners.count_mated(self.mated < threshold),
-            np.flatnonzero(self.non_mated >= threshold),
-        )
+        misses, wrong = owners.count_mated(self.mated < threshold), self._matches(threshold)
         return (
             Errors(int(misses.sum()), int(attempts.sum()), misses, attempts),
             Errors(len(wrong), total, owners.count_non_mated(wrong), owners.exposure * total),
@@ -164,6 +162,16 @@ class Verification:
     def _scored(self) -> tuple[Array, int]:
         failures = np.count_nonzero(np.isnan(self.non_mated))
         return self.owners.count_mated(~np.isnan(self.mated)), len(self.non_mated) - int(failures)
+
+    def _matches(self, threshold: float) -> Array:
+        """Return the places of the false matches. They are among those of any more lenient threshold."""
+        for lenient, places, scores in self._matched:
+            if lenient <= threshold:
+                return np.asarray(places[scores >= threshold])
+        places = np.flatnonzero(self.non_mated >= threshold)
+        if len(places) < len(self.non_mated) / 8:
+            self._matched[:] = [(threshold, places, self.non_mated[places])]
+        return places
 
     def _part(self, mated: Array | slice, non_mated: Array) -> "Verification":
         own = self.owners

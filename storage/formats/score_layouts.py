@@ -146,7 +146,7 @@ def _is_list(layout: Layout, reading: Reading, trial_words: Collection[str]) -> 
     table, roles = layout.table, layout.roles
     headings = {word(table.names[at]) for at in roles.data} if table.has_header else set()
     numeric = [at for at in roles.data if holds_numbers(table, at)]
-    text = [at for at in roles.data if at not in numeric]
+    text = sorted(set(roles.data) - set(numeric))
     labels = set() if roles.label is None else set(map(word, table.first_cells(roles.label)))
     if layout.kind is not None or not numeric or headings & {*SCORE_NAMES, *map(word, reading.matcher)}:
         return True

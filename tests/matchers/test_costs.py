@@ -103,7 +103,21 @@ def test_the_estimate_is_in_the_metric_and_the_threshold_suits_it(metric):
         assert fnmr + 49 * fmr < least["min_dcf_0.02"].value + 0.05
 
 
+def test_given_costs_weigh_as_a_prior_would():
+    costs = {("mated", "non-mated"): 10, ("non-mated", "mated"): 1}
+    costly, likely = (
+        evaluate(trials(0), rules=["z-sum"], metric="act-dcf", **options).summary
+        for options in ({"prior": [0.01], "error_costs": costs}, {"prior": [1 / 10.9]})
+    )
+    assert costly["estimate"] == pytest.approx(likely["estimate"])
+    assert costly["fuser"]["threshold"] == pytest.approx(likely["fuser"]["threshold"])
+    with pytest.raises(InputError, match="Nothing else has a cost"):
+        evaluate(trials(0, 300), error_costs={("cat", "dog"): 2})
+
+
 def test_options_with_no_bearing_on_matchers_are_refused():
     for options in ({"keep": 9}, {"stratify": False}, {"members": 7}, {"subspace": 2}, {"rank_edges": [3]}):
         with pytest.raises(InputError, match=f"`{next(iter(options))}`"):
             evaluate(trials(0, 300), **options)
+    run = polyfuse.evaluate(trials(0, 300), kind="scores", rules=["z-sum"], replicates=3)
+    assert "gets 2 tests, not the 3" in run._repr_html_()

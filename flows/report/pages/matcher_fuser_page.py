@@ -42,7 +42,7 @@ def fuser_section(found: Findings) -> Section:
     if "threshold" in fuser:
         blocks.append(
             f"A comparison matches if that is {fuser['matches']} {_number(fuser['threshold'])}. Its log "
-            "likelihood ratio is {slope:.7g} x the fused score {offset:+.7g}.".format(**fuser["calibration"])
+            "likelihood ratio is {offset:.7g} + {slope:.7g} x the fused score.".format(**fuser["calibration"])
         )
     if "gallery" in found:
         blocks.append(_on_searches(found))
@@ -62,7 +62,7 @@ def errors_section(found: Findings) -> Section | None:
         "This very fit and threshold, on the half of the subjects that had no part in fitting."
         if found["fuser"]["set_for"] == "promise"
         else "Each test fitted the rule and set its threshold as was done for the saved fuser, and then "
-        "decided on other subjects. Counts are of one round of tests, which holds each subject out once."
+        "decided on other subjects. Counts are for one round, which holds each subject out once."
     )
     blocks: list[Block] = [note, Table(["Comparisons", "Count", "Rate", "95% interval"], rows)]
     if "spoof" in found["comparisons"]:
@@ -125,11 +125,16 @@ def group_sections(found: Findings) -> list[Section]:
         columns = [by["name"], "False matches", "FMR", "FMR, 95%", "False non-matches", "FNMR", "FNMR, 95%"]
         return Table(columns, rows, leading=range(_MOST_SHOWN))
 
+    note = (
+        "These are the held-out comparisons of the table above."
+        if found["protocol"] == "cv"
+        else "On all the data."
+    )
     others: list[Block] = []
     for rate, point in by["at_fmr"].items():
         others += [f"At the one threshold that gives an FMR of {rate} in all:", table(point["groups"])]
     return [
-        Section(f"By {by['name']}, at the saved threshold", [table(by["groups"])], headline=True),
+        Section(f"By {by['name']}, at the saved threshold", [note, table(by["groups"])], headline=True),
         *([Section(f"By {by['name']}, at other thresholds", others)] if others else []),
     ]
 
@@ -193,8 +198,8 @@ def _cells(errors: Findings, rate: str) -> list[str]:
     return [_of(*errors[f"{rate}_counts"]), error_rate(errors[rate]), error_span(errors[f"{rate}_interval"])]
 
 
-def _of(count: int, total: int) -> str:
-    return f"{count:,} of {total:,}"
+def _of(count: float, total: int) -> str:
+    return f"{count:,.{int(count < 100 and count % 1 > 0)}f} of {total:,}"
 
 
 def _number(value: Any) -> str:

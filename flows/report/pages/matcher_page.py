@@ -149,6 +149,7 @@ def _curves(found: Findings, evidence: Evidence) -> list[Section]:
     lead = {first: evidence.held_out(rule)} if found["protocol"] == "cv" else {}
     marks = {"saved threshold": (point["fmr"], point["fnmr"])} if point.get("fmr") is not None else {}
     caption = "Each matcher is shown alone, on all the data."
+    caption += " A held-out gallery is smaller, which helps its ranks." * bool(lead and "gallery" in found)
     main: list[Block] = [
         caption,
         *_charts(found, lead | {name: alone[name] for name in order[: _LINES - 1]}, first, marks),

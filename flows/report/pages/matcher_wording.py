@@ -1,6 +1,6 @@
 """The verdict on matchers in words, from the findings that summary.json holds."""
 
-import numpy as np
+import math
 
 from polyfuse.core.errors import counted, listing
 from polyfuse.core.matchers.aim import MATCHER_METRICS
@@ -13,6 +13,7 @@ from polyfuse.flows.report.pages.verdict_sentence import verdict_sentence
 from polyfuse.flows.report.text import with_flags
 
 _HANDFUL, _HUGE = 20, 200  # Groups, and the mated comparisons in each.
+_LEAST = 1e-7
 SET_FOR = {
     "eer": "equal error rates",
     "fmr": "the FMR asked for, with no guarantee",
@@ -31,12 +32,14 @@ RATE_NAMES = {
 def error_rate(value: float | None) -> str:
     """Format a rate that may be tiny with three significant digits.
 
-    >>> error_rate(0.0001234), error_rate(0.5), error_rate(0)
-    ('0.0123%', '50.0%', '0%')
+    >>> error_rate(0.0001234), error_rate(0.058), error_rate(0), error_rate(1e-20)
+    ('0.0123%', '5.80%', '0%', '<0.00001%')
     """
     if value is None or not value < 0.1:
         return percent(value)
-    return np.format_float_positional(100 * value, 3, fractional=False, trim="-") + "%"
+    if value < _LEAST:
+        return f"<{_LEAST:.5%}" if value else "0%"
+    return f"{value:.{-math.floor(math.log10(value))}%}"
 
 
 def error_span(interval: tuple[float, float] | None) -> str:
@@ -131,6 +134,10 @@ def warnings(found: Findings, evidence: Evidence) -> list[str]:
         )
     if not evidence.splits and len(found["members"]) > 1:
         said.append("The subjects are too few to split, so only rules that fit nothing were tried.")
+    if found["splits"] and found["replicates_asked"] not in (None, found["splits"]):
+        said.append(
+            f"This data gets {found['splits']} tests, not the {found['replicates_asked']:,} of `replicates`."
+        )
     if evidence.everyone.n_non_mated > MOST_NON_MATED:
         said.append(f"False match rates come from even samples of at most {MOST_NON_MATED:,} comparisons.")
     if "quality" in data and not MATCHER_RULES[found["recommended"]].needs_quality:
@@ -155,7 +162,7 @@ def _metric_name(found: Findings) -> str:
 
 def _gain(found: Findings) -> str:
     gain, is_cost = found["gain"], found["metric"] not in ("accuracy", "eer")
-    amount, low, high = map("{:+z.3f}".format if is_cost else points, (gain["estimate"], *gain["interval"]))
+    amount, low, high = map("{:+z.4f}".format if is_cost else points, (gain["estimate"], *gain["interval"]))
     what = (
         f"in {_metric_name(found)}" if found["metric"] != "accuracy" else f"in {accuracy_name(found).lower()}"
     )
@@ -176,7 +183,8 @@ def _promise(found: Findings) -> str:
     searches = " A search has that chance with each reference." * ("gallery" in found)
     return (
         f"Promise granted: with 95% confidence, FMR is at most {promise['fmr']:g} for each comparison "
-        f"({promise['false_matches']:,} false matches in {promise['non_mated']:,}).{gaps}{spoofs}{searches}"
+        f"({counted(promise['false_matches'], 'false match')} in {promise['non_mated']:,})."
+        f"{gaps}{spoofs}{searches}"
     )
 
 
@@ -186,8 +194,9 @@ def _disparity(by: Findings, rate: str) -> str | None:
         return None
     lowest = by["groups"][worst["lowest"]][rate]
     ratio = f": {worst['ratio']:.1f} times as high" if worst["ratio"] else ""
-    sure = f"at least {worst['at_least']:.1f} times" if worst["at_least"] >= 1.05 else "no difference"
+    sure = f"Allowing for noise, the ratio is at least {worst['at_least']:.1f}"
+    sure = sure if worst["at_least"] >= 1.05 else "That may be noise"
     return (
         f"By {by['name']}, {rate.upper()} runs from {error_rate(lowest)} ({worst['lowest']}) to "
-        f"{error_rate(highest)} ({worst['highest']}){ratio}. Beyond noise, the groups show {sure}."
+        f"{error_rate(highest)} ({worst['highest']}){ratio}. {sure}."
     )
