@@ -84,7 +84,7 @@ class Fuser:
             raise InputError(f"`{next(iter(others))}` is no option.")
         held = read_held(self._by_name(data), reading.pop("truth", None), reading, model.habits)
         applied = Application(model, held, Runner(), model, probabilities, accept_unlike)
-        return joined(applied.blocks()), alone and not any(map(np.ndim, data.values()))
+        return joined(applied.blocks()), alone and held.n_rows == 1 and not any(map(np.ndim, data.values()))
 
     def _only_row(self, data: Any) -> Mapping[str, Any] | None:
         """Return data that may be a single sample, as a dict."""

@@ -22,7 +22,7 @@ from polyfuse.core.encoding import as_outputs, encode, encode_as, encode_labels,
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.members.family import GROUP_FOLDS, Training
 from polyfuse.core.outputs import Outputs
-from polyfuse.core.rules import RULES, satisfies
+from polyfuse.core.rules import RULES, plain_rules, satisfies
 from polyfuse.core.rules.rule import Rule, Setting, valid_rank_edges
 from polyfuse.core.sampling import first_at_random
 from polyfuse.core.verdict.selection import SAMPLE_ROWS, order_members
@@ -37,8 +37,10 @@ def _is_plain(values: Any, n_dimensions: int) -> bool:
 
 
 def rule_named(name: str) -> type[Rule]:
-    if name not in RULES:
-        raise InputError(f"{name!r} is no rule. Choose from {listing(RULES, len(RULES))}.")
+    if name not in (offered := plain_rules()):
+        raise InputError(
+            f"{name!r} is no rule for an estimator. Choose from {listing(offered, len(offered))}."
+        )
     return RULES[name]
 
 

@@ -1,7 +1,7 @@
-"""What members say about a block of samples: labels, and perhaps rankings and scores."""
+"""What members say about a block of samples: labels, and perhaps rankings, scores and confidences."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ class Outputs:
     labels: Array  # [sample, member]
     ranking: Array | None = None  # [sample, member, place]: the leading classes, best first.
     scores: Array | None = None  # [sample, member, class]: higher is better, NaN is missing.
+    confidences: Array | None = None  # [sample, member]: in the label, on the member's scale. NaN is missing.
 
     @classmethod
     def from_scores(cls, scores: Array, depth: int, labels: Array | None = None) -> "Outputs":
@@ -29,7 +30,7 @@ class Outputs:
 
     @classmethod
     def stack(cls, parts: Sequence["Outputs"]) -> "Outputs":
-        columns: Any = zip(*((part.labels, part.ranking, part.scores) for part in parts), strict=True)
+        columns: Any = zip(*((part.labels, *part._optional) for part in parts), strict=True)
         labels, *optional = (None if arrays[0] is None else np.concatenate(arrays) for arrays in columns)
         return cls(np.asarray(labels), *optional)
 
@@ -47,10 +48,24 @@ class Outputs:
         if not gone.any():
             return self
         copy = self.members(np.arange(self.labels.shape[1]))
-        for array, missing in ((copy.labels, MISSING), (copy.ranking, MISSING), (copy.scores, np.nan)):
+        gaps = MISSING, MISSING, np.nan, np.nan
+        for array, missing in zip((copy.labels, *copy._optional), gaps, strict=True):
             if array is not None:
                 array[np.broadcast_to(gone, self.labels.shape)] = missing
         return copy
+
+    def confident(self, given: Array | None, scores: Array | None) -> "Outputs":
+        """Return these outputs with confidences. That of a member which gave scores is its best score."""
+        found = replace(self, confidences=given).known_confidences
+        if scores is not None:
+            found = np.where(np.isnan(found), np.fmax.reduce(scores, axis=2), found)
+        return replace(self, confidences=found)
+
+    @property
+    def known_confidences(self) -> Array:
+        return (
+            np.full(self.labels.shape, np.nan, np.float32) if self.confidences is None else self.confidences
+        )
 
     @property
     def known_ranking(self) -> Array:
@@ -72,10 +87,12 @@ class Outputs:
         """Which samples no member answered."""
         return _all_missing(self.labels)
 
+    @property
+    def _optional(self) -> tuple[Array | None, ...]:
+        return self.ranking, self.scores, self.confidences
+
     def _take(self, chosen: Array, axis: int) -> "Outputs":
-        optional = (
-            None if array is None else array.take(chosen, axis) for array in (self.ranking, self.scores)
-        )
+        optional = (None if array is None else array.take(chosen, axis) for array in self._optional)
         return Outputs(self.labels.take(chosen, axis), *optional)
 
 

@@ -126,6 +126,8 @@ def _append_outputs(stores: Pair, writer: StoreWriter) -> Details:
     classes, places = _append_truth(stores, writer)
     members = _append_members(stores, writer)
     _append_labels(stores, members, classes, places, writer)
+    if any("confidences" in store for store in stores):
+        _append_confidences(stores, members, writer)
     scored = [store for store in stores if "scores" in store]
     if scored:
         limits.SCORES_PER_SAMPLE.check(len(members[0]) * len(classes), "The store")
@@ -184,6 +186,15 @@ def _append_scores(
             if "scores" in store:
                 scores[:, own_members[:, None], own_classes] = store.read("scores", rows)
             writer.append("scores", scores, ["sample", "member", "class"])
+
+
+def _append_confidences(stores: Pair, members: list[Array], writer: StoreWriter) -> None:
+    for store, own in zip(stores, members, strict=True):
+        for rows in slices(store.n_rows, block_rows([len(members[0])], np.dtype(np.float32))):
+            confidences = np.full((rows.stop - rows.start, len(members[0])), np.nan, np.float32)
+            if "confidences" in store:
+                confidences[:, own] = store.read("confidences", rows)
+            writer.append("confidences", confidences, ["sample", "member"])
 
 
 def _append_labels(

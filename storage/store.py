@@ -42,6 +42,7 @@ class Store(Dataset):
     | `features_<i>`, `feature_<i>` | sample, feature_<i>; the column names | features |
     | `pupils` | sample, eye, axis | features of irises or faces; x and y in the image |
     | `labels` | sample, member | outputs; codes into `class`, then into `other_label` |
+    | `confidences` | sample, member | outputs; float32, NaN where missing; absent if no member gave any |
     | `scores` | sample, member, class | outputs, scores; float32, NaN where missing |
     | `member`, `polarity` | member | outputs, scores; polarity is -1 for a distance, else 1 |
 

@@ -42,3 +42,14 @@ def write_members(folder, probabilities, classes, rng):
         table.insert(0, "id", [f"s{row:05d}" for row in range(len(table))])
         table.sample(frac=1, random_state=rng).to_csv(folder / f"m{member}.csv", index=False)
     return folder
+
+
+def confident_labels(rng, n_samples, strengths, n_classes=3):
+    """Return a frame of `label` and `confidence` for each member, each on its own scale, and the truth."""
+    shares, truth = noisy_probabilities(rng, n_samples, strengths, n_classes)
+    return {
+        f"m{member}": pd.DataFrame(
+            {"label": own.argmax(1), "confidence": (own.max(1) * 10 ** (member % 3)).round(4)}
+        )
+        for member, own in enumerate(shares.swapaxes(0, 1))
+    }, truth

@@ -101,8 +101,12 @@ class _Outputs(_LinedUp):
         labels[:, self.places] = recode(given, self.codes)
         if labels.min() == UNKNOWN:
             self._refuse(fuser, np.unique(given[labels[:, self.places] == UNKNOWN]))
+        confidences = None
+        if setting.confidences and "confidences" in data:
+            confidences = np.full(labels.shape, np.nan, np.float32)
+            confidences[:, self.places] = data.read("confidences", rows)[:, self.columns]
         if "scores" not in data:
-            return Outputs(labels)
+            return Outputs(labels, confidences=confidences)
         given = data.read("scores", rows)[:, self.columns]
         codes = self.codes[: given.shape[2]]
         scored = ~np.isnan(given).all((0, 1))
@@ -111,12 +115,12 @@ class _Outputs(_LinedUp):
         scores = np.full((len(given), setting.n_members, setting.n_classes), np.nan, np.float32)
         scores[:, self.places[:, None], codes[scored]] = given[:, :, scored]
         # The fuser knows which members give distances, even if the new files were read without saying so.
-        ranked = Outputs.from_scores(
-            scores * fuser.polarity[fuser.used, None], setting.rank_edges[-1], labels
-        )
+        scores *= fuser.polarity[fuser.used, None]
+        ranked = Outputs.from_scores(scores, setting.rank_edges[-1], labels)
         turned = self.places[data.read("polarity")[self.columns] != fuser.polarity[fuser.used][self.places]]
         labels[:, turned] = ranked.known_ranking[:, turned, 0]
         outputs = replace(ranked, labels=labels)
+        outputs = outputs.confident(confidences, scores) if setting.confidences else outputs
         # A member that cannot name some class would push the decision towards the others.
         return outputs.without(partly_scored(scores)) if fuser.whole_scores else outputs
 

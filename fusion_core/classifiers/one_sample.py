@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from polyfuse.core.classifiers.census import named_positive
+from polyfuse.core.classifiers.one_answer import AnswerReader
 from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
 from polyfuse.core.compiled import kernel
 from polyfuse.core.outputs import Outputs
@@ -40,14 +41,17 @@ class OneSample:
         )
         self._binary = fuser.habits.get("binary")
         self._plain = bool((fuser.polarity > 0).all())
+        self.answers = AnswerReader(self._setting, self._codes, self._positive, fuser.polarity[fuser.used])
 
     def block_of(self, sample: Mapping[str, Any]) -> "Block | None":
         if self._views:
             return self._features(sample)
         names = sample.keys()
-        if not (
-            self._plain and names <= self._places.keys() and names >= self._required
-        ) or self._kept.isdisjoint(names):
+        if not (names <= self._places.keys() and names >= self._required) or self._kept.isdisjoint(names):
+            return None
+        if self._setting.confidences:
+            return self.answers.block_of(sample, self._places)
+        if not self._plain:
             return None
         return self._scores(sample) if self._takes_scores else self._labels(sample)
 

@@ -1,7 +1,7 @@
 """Where tasks get the members' outputs: from data of them, or from members fitted on features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -63,7 +63,8 @@ class Source:
             ensemble = Ensemble.draw(data.views, n_classes, members, subspace, seed)
             return cls(data, Setting(n_classes, n_classes, members, tuple(rank_edges)), ensemble)
         n_labels = n_classes + data.shape("other_label")[0]
-        return cls(data, Setting(n_classes, n_labels, data.shape("member")[0], tuple(rank_edges)))
+        setting = Setting(n_classes, n_labels, data.shape("member")[0], tuple(rank_edges))
+        return cls(data, replace(setting, confidences="confidences" in data, scored="scores" in data))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_kept": {}}
@@ -119,7 +120,7 @@ class Source:
         """Return a block of features, one array per view, or of stored outputs."""
         if self.ensemble:
             return self.features(rows)
-        if need == "labels" and not self.setting.probabilities:
+        if need == "labels" and not (self.setting.probabilities or self.setting.confidences):
             return Outputs(self.column("labels", rows))
         outputs: Outputs = self._once(("outputs", rows.start), partial(self._ranked, rows))
         return outputs
@@ -140,8 +141,13 @@ class Source:
         )
 
     def _ranked(self, rows: slice) -> Outputs:
-        scores = self.data.read("scores", rows) * self.data.read("polarity")[:, None]
-        return Outputs.from_scores(scores, self.setting.rank_edges[-1], self.column("labels", rows))
+        data, outputs, scores = self.data, Outputs(self.column("labels", rows)), None
+        if "scores" in data:
+            scores = data.read("scores", rows) * data.read("polarity")[:, None]
+            outputs = Outputs.from_scores(scores, self.setting.rank_edges[-1], outputs.labels)
+        if not self.setting.confidences:
+            return outputs
+        return outputs.confident(data.read("confidences", rows) if "confidences" in data else None, scores)
 
     def _once(self, key: Any, read: Any) -> Any:
         """A task passes over its rows several times. Data of a few blocks is read only for the first."""

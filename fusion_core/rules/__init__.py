@@ -4,6 +4,7 @@ from typing import get_args
 
 from polyfuse.core.rules.additive import LabelStacking, NaiveBayes
 from polyfuse.core.rules.bins import Bins, RankBins, SmoothedBins, SmoothedRankBins
+from polyfuse.core.rules.confidences import ConfidenceBins, ConfidenceStacking
 from polyfuse.core.rules.probabilities import (
     GreedyWeights,
     LogStacking,
@@ -34,6 +35,8 @@ RULES: dict[str, type[Rule]] = {
         LogStacking,
         ProbabilityStacking,
         LabelStacking,
+        ConfidenceStacking,
+        ConfidenceBins,
         Median,
         Max,
         ZSum,
@@ -45,6 +48,11 @@ RULES: dict[str, type[Rule]] = {
         Constant,
     )
 }
+
+
+def plain_rules() -> list[str]:
+    """Return the rules that take nothing but labels or scores."""
+    return [name for name, rule in RULES.items() if not rule.wants]
 
 
 def satisfies(offered: Need, needed: Need) -> bool:

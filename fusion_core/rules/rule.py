@@ -33,6 +33,8 @@ class Setting:
     most_members: int | None = None  # The best member, and those that stand in where it is missing.
     partition: tuple[int, int] = (0, 1)  # This table holds one part, of so many, of the cells.
     goal: Goal | None = None  # By default, accuracy.
+    confidences: bool = False  # Outputs carry them.
+    scored: bool = False  # Some members give class scores.
 
 
 def valid_rank_edges(edges: Sequence[int]) -> tuple[int, ...]:
@@ -53,6 +55,7 @@ class Rule:
 
     name: ClassVar[str]
     needs: ClassVar[Need] = "labels"
+    wants: ClassVar[str] = ""  # What else it takes, which only `evaluate` can give it.
     costly: ClassVar[bool] = False  # Too slow to run on every replicate.
     tabular: ClassVar[bool] = False  # Its scores count training samples.
     divisible: ClassVar[bool] = False  # It honours `Setting.partition`.

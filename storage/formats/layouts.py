@@ -1,11 +1,12 @@
 """The ways in which a table can hold members' outputs."""
 
+import re
 from dataclasses import dataclass, field
 
 from polyfuse.core.errors import InputError
 from polyfuse.core.names import match_labels, spelling
 from polyfuse.storage.formats.binary import SLACK, are_members
-from polyfuse.storage.formats.roles import Roles, has_fractions, holds_numbers
+from polyfuse.storage.formats.roles import Roles, has_fractions, holds_numbers, word
 from polyfuse.storage.formats.tables import Table
 from polyfuse.storage.formats.text import number
 from polyfuse.storage.reading import Reading
@@ -13,6 +14,9 @@ from polyfuse.storage.reading import Reading
 OUTPUT_NAMES = ("prediction", "predicted", "pred", "y_pred", "predicted_label", "output")
 _MEMBER_NAMES = ("worker", "annotator", "rater", "labeler", "labeller", "judge", "model", "classifier")
 _SAMPLE_NAMES = ("task", "item", "question", "sample", "example", "image", "file", "filename")
+_CONFIDENCE_NAMES = ("confidence", "conf", "certainty", "confidencescore")
+_LOOSER_NAMES = ("score", "probability", "prob", "proba", "logprob")  # These need a label beside them.
+_OF_A_MEMBER = re.compile(r"(.+?)[-_ .](confidence|conf|label)", re.I)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,11 @@ class Layout:
     labels: list[int] = field(default_factory=list)
     scores: list[int] = field(default_factory=list)
     member_column: int | None = None  # In a long table, it names each row's member.
+    confidences: list[int | None] = field(default_factory=list)  # If any, one for each of `labels`.
+
+    @property
+    def numbers(self) -> list[int]:
+        return self.scores or [at for at in self.confidences if at is not None]
 
     @property
     def is_binary(self) -> bool:
@@ -31,6 +40,7 @@ class Layout:
 
     def __str__(self) -> str:
         said = "labels" if self.labels else "one probability" if self.is_binary else "a score for each class"
+        said += " and confidences" * bool(self.confidences)
         if self.member_column is not None:
             return f"a row per sample and member, with {said}"
         return f"a column per member, with {said}" if self.members[1:] else f"one member, with {said}"
@@ -45,13 +55,16 @@ def lay_out(
     """
     known = {*classes, *map(spelling, [] if roles.label is None else table.first_cells(roles.label))}
     member_column = _member_column(table, roles, known, alone)
-    data = list(roles.data)
+    data, members = list(roles.data), [name] if member_column is None else []
+    if pair := _with_confidence(table, roles, reading):
+        return Layout(members, [pair[0]], member_column=member_column, confidences=[pair[1]])
     if alone and member_column is None and data:
+        if wide := _wide_with_confidences(table, data):
+            return wide
         if not _are_scores(table, data, known, reading):
             return Layout(table.names_of(data), data)
         if are_members(table, data, known - {""}):
             return Layout(table.names_of(data), scores=data)
-    members = [name] if member_column is None else []
     own = table.find(*OUTPUT_NAMES)
     if own in data and (data[1:] or not _are_scores(table, [own], known, reading)):
         data.remove(own)
@@ -66,11 +79,51 @@ def lay_out(
         return Layout(members, scores=data, member_column=member_column)
     if own is None and not data:
         raise InputError(f"{table} has no column of outputs. Pass --delimiter if its columns were not split.")
+    if own is not None and data and _confidence_among(table, data, _LOOSER_NAMES) is not None:
+        return Layout(members, [own], member_column=member_column, confidences=[*data])
     if own is not None and data:
         note = f"Column {table.names[data[0]]!r} was left out: {table.names[own]!r} is the output."
         roles.notes.append(note)
         roles.witnesses += [] if holds_numbers(table, data[0]) else data
     return Layout(members, data if own is None else [own], member_column=member_column)
+
+
+def _confidence_among(table: Table, columns: list[int], names: tuple[str, ...]) -> int | None:
+    return next((at for at in columns if word(table.names[at]) in names and holds_numbers(table, at)), None)
+
+
+def _with_confidence(table: Table, roles: Roles, reading: Reading) -> tuple[int, int] | None:
+    """Return the columns of a label and its `confidence`. Others, such as a model's reasons, are left out."""
+    if (sure := _confidence_among(table, roles.data, _CONFIDENCE_NAMES)) is None or reading.binary:
+        return None
+    others, own = [at for at in roles.data if at != sure], table.find(*OUTPUT_NAMES, "answer")
+    if sum(has_fractions(table, [at]) for at in others) > 1:  # Scores for the classes.
+        return None
+    if own not in others and roles.label is not None:
+        may_be_truth = not (reading.truth or reading.classes) and (others or reading.positive is not None)
+        if may_be_truth or not _label_is_output(table, roles.label, [], reading):
+            return None
+        own = roles.columns.pop("label")
+    elif own not in others:
+        own = others[0] if len(others) == 1 else None
+    if own is None:
+        return None
+    for at in (at for at in others if at != own):
+        roles.notes.append(f"Column {table.names[at]!r} was left out: {table.names[own]!r} is the output.")
+    return own, sure
+
+
+def _wide_with_confidences(table: Table, columns: list[int]) -> Layout | None:
+    """Find members such as `a`, or `a_label`, beside an `a_confidence`."""
+    said, sure = dict[str, int](), dict[str, int]()
+    for at in columns:
+        found = _OF_A_MEMBER.fullmatch(table.names[at])
+        member, kind = found.groups() if found else (table.names[at], "label")
+        if (said if kind.lower() == "label" else sure).setdefault(member, at) != at:
+            return None
+    if not sure or not sure.keys() <= said.keys():
+        return None
+    return Layout(list(said), list(said.values()), confidences=list(map(sure.get, said)))
 
 
 def _member_column(table: Table, roles: Roles, classes: set[str], alone: bool) -> int | None:

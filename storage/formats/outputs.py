@@ -45,6 +45,7 @@ class _Source:
     members: slice | None  # None if each row names its member.
     headings: tuple[str, ...]  # Of its class columns. One alone stands for two classes.
     has_header: bool
+    confident: bool  # Its labels come with confidences.
     classes: Array | None = None  # Where those go, once all classes are known.
 
 
@@ -80,6 +81,13 @@ def best_classes(scores: Array) -> Array:
     return best  # type: ignore[no-any-return]
 
 
+def _confidences(block: Block, layout: Layout) -> Array:
+    """Return confidences[row, member]."""
+    found = np.full((len(block), len(layout.labels)), np.nan, np.float32)
+    found[:, [at is not None for at in layout.confidences]] = block.numbers.astype(float).clip(-1e30, 1e30)
+    return found
+
+
 class _Outputs:
     """Collects tables, and writes them as [sample, member] once all samples and classes are known."""
 
@@ -112,17 +120,20 @@ class _Outputs:
             None if long else slice(first, len(self._members)),
             headings,
             table.has_header and not table.part,
+            bool(layout.confidences),
         )
         self._sources.append(source)
         cells = layout.labels if layout.member_column is None else [*layout.labels, layout.member_column]
         extra: Extra = "refuse" if self._reading.truth else "add"
         for rows, block in self.samples.join(
-            table, roles, layout.scores, cells, extra=extra, partial=True, long=long
+            table, roles, layout.numbers, cells, extra=extra, partial=True, long=long
         ):
             values = (
                 self._scores(block, layout, table, rows) if layout.scores else self._labels(block, layout)
             )
-            self._spill.add(source, rows, values, *([self._members_of(block, layout, table)] if long else []))
+            named = [self._members_of(block, layout, table)] if long else []
+            sure = [_confidences(block, layout)] if layout.confidences else []
+            self._spill.add(source, rows, values, *named, *sure)
             self._mark_answered(rows)
             if not long:
                 self._parts.add(name, rows)
@@ -296,9 +307,11 @@ class _Outputs:
         )
         n_absent, examples = np.zeros(n_members, np.int64), dict[int, Array]()
         for wanted in slices(len(kept), step):
-            labels, scores = self._assemble(wanted, codes, polarity, n_scores)
+            labels, scores, confidences = self._assemble(wanted, codes, polarity, n_scores)
             if not kept[wanted].all():
                 labels, scores = labels[kept[wanted]], scores[kept[wanted]]
+            if confidences is not None:
+                writer.append("confidences", confidences[kept[wanted]], ["sample", "member"])
             if labels.size and labels.min() == UNKNOWN:
                 absent = labels == UNKNOWN
                 labels[absent] = MISSING
@@ -323,10 +336,14 @@ class _Outputs:
             self.samples.notes.append(f"{more:,} more members lack some ids.")
         return {"has_missing": has_missing, "whole_scores": whole}
 
-    def _assemble(self, wanted: slice, codes: Array, polarity: Array, n_scores: int) -> tuple[Array, Array]:
-        """Return labels[row, member], UNKNOWN where a member has no row, and scores[row, member, class]."""
+    def _assemble(
+        self, wanted: slice, codes: Array, polarity: Array, n_scores: int
+    ) -> tuple[Array, Array, Array | None]:
+        """Return labels[row, member], UNKNOWN where a member has no row; scores; and any confidences."""
         labels = np.full((wanted.stop - wanted.start, len(self._members)), UNKNOWN, codes.dtype)
         scores = np.full((*labels.shape, n_scores), np.nan, np.float32)
+        confident = any(source.confident for source in self._sources)
+        confidences = np.full(labels.shape, np.nan, np.float32) if confident else None
         for source, rows, (values, *named) in self._spill.within(wanted):
             where: tuple[Rows, Rows]
             if source.members is None:
@@ -335,6 +352,8 @@ class _Outputs:
                 where = rows[:, None], named[0][:, None]
             else:
                 where = rows, source.members
+            if confidences is not None and source.confident:
+                confidences[where] = named[-1]
             if source.classes is None:
                 labels[where] = recode(values, codes)
                 continue
@@ -345,7 +364,7 @@ class _Outputs:
             signs = polarity[where[1], None]
             oriented = values if signs.min() == 1 else values * signs
             labels[where] = best_classes(oriented.reshape(-1, n_scores)).reshape(values.shape[:2])
-        return labels, scores
+        return labels, scores, confidences
 
     def _check_single(
         self, source: _Source, labels: Array, rows: Array, members: Array, first_row: int

@@ -6,7 +6,7 @@ from simulated import clusters, noisy_labels, noisy_probabilities, write_members
 
 from polyfuse.core import RuleFusion
 from polyfuse.core.classifiers import source as sources
-from polyfuse.core.rules import RULES
+from polyfuse.core.rules import plain_rules
 from polyfuse.flows.jobs import apply as job
 
 OUTPUTS = ("--kind", "outputs")
@@ -29,7 +29,7 @@ def truth_file(tmp_path, truth):
     return "--truth", tmp_path / "truth.csv"
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", plain_rules())
 def test_the_saved_fuser_decides_as_the_estimator_does(evaluate, apply, tmp_path, rng, rule):
     probabilities, truth = noisy_probabilities(rng, 500, [2, 1.5, 1.5])
     old, new = (

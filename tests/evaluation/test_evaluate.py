@@ -10,7 +10,7 @@ from twins.fusion import held_out_accuracy, majority
 from polyfuse.core.classifiers import passes as stages
 from polyfuse.core.classifiers import source as sources
 from polyfuse.core.classifiers import task_plan as plan
-from polyfuse.core.rules import RULES
+from polyfuse.core.rules import plain_rules
 from polyfuse.flows.cluster import connecting as cluster
 from polyfuse.flows.cluster.executor import Executor
 
@@ -160,7 +160,7 @@ def test_every_rule_runs_on_probabilities_and_names_change_nothing(evaluate, tmp
         found.append(
             evaluate(folder, *OUTPUTS, "--truth", tmp_path / "truth.csv", run=f"run{number}").summary
         )
-    assert set(found[0]["rules"]) == {*RULES, "replicate-vote"}
+    assert set(found[0]["rules"]) == {*plain_rules(), "replicate-vote"}
     assert found[0]["rules"] == found[1]["rules"]
     assert found[0]["rules"]["mean"]["accuracy"] == pytest.approx(
         (probabilities.mean(1).argmax(1) == truth).mean(), abs=0.01

@@ -13,14 +13,20 @@ from polyfuse.core.rules import RULES
 from polyfuse.core.rules.rule import Setting
 
 SCORES, TRUTH = noisy_probabilities(np.random.default_rng(0), 900, [3.5, 3, 2.5])
-OUTPUTS = Outputs.from_scores(SCORES, 2)
+
+
+def outputs_of(scores):
+    return Outputs.from_scores(scores, 2).confident(None, scores)
+
+
+OUTPUTS = outputs_of(SCORES)
 TRAINING = Training(TRUTH, np.arange(900) % 3 + 1, np.arange(900))
 TRAIN, TEST = np.arange(600), np.arange(600, 900)
 
 
 @pytest.fixture(params=[name for name in RULES if name != "constant"])
 def rule(request):
-    return RULES[request.param](Setting(4, 4, 3))
+    return RULES[request.param](Setting(4, 4, 3, confidences=True))
 
 
 def scores(rule, outputs=OUTPUTS, training=TRAINING, queries=None):
@@ -55,9 +61,7 @@ def test_a_merge_leaves_its_arguments_alone(rule):
 def test_renaming_the_classes_renames_the_scores(rule):
     order = np.array([2, 0, 3, 1])
     renamed = Training(np.argsort(order)[TRUTH], TRAINING.weights, TRAINING.rows)
-    assert_allclose(
-        scores(rule, Outputs.from_scores(SCORES[:, :, order], 2), renamed), scores(rule)[:, order], atol=2e-3
-    )
+    assert_allclose(scores(rule, outputs_of(SCORES[:, :, order]), renamed), scores(rule)[:, order], atol=2e-3)
 
 
 def test_a_missing_member_costs_little(rule):
@@ -68,7 +72,7 @@ def test_training_on_gaps_and_rejections(rule):
     rng, gappy = np.random.default_rng(1), SCORES.copy()
     gappy[rng.random((900, 3)) < 0.1] = np.nan
     gappy[rng.random((900, 3)) < 0.05] = 0.25
-    outputs = Outputs.from_scores(gappy, 2)
+    outputs = outputs_of(gappy)
     assert {MISSING, REJECTED} <= set(outputs.labels.flat)
     assert (scores(rule, outputs).argmax(1) == TRUTH[TEST]).mean() > (
         0.5 if rule.name == "rank-bins" else 0.85

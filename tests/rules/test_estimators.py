@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 from polyfuse.core import BinsFusion, FusedClassifier, InputError, RuleFusion
-from polyfuse.core.rules import RULES
+from polyfuse.core.rules import plain_rules
 
 LABELS, TRUTH = noisy_labels(np.random.default_rng(0), 600, [0.8, 0.75, 0.7, 0.7, 0.6], 2)
 FEATURES, CLASSES = clusters(np.random.default_rng(0), 600, separation=0.7)
@@ -31,7 +31,7 @@ FEATURES, CLASSES = clusters(np.random.default_rng(0), 600, separation=0.7)
     [
         BinsFusion(),
         BinsFusion(smoothed=False, ranks=True),
-        *map(RuleFusion, RULES),
+        *map(RuleFusion, plain_rules()),
         FusedClassifier([("linear", LogisticRegression()), ("bayes", GaussianNB())], cv=2),
     ],
     ids=repr,
@@ -48,7 +48,7 @@ def test_labels_of_any_kind_give_the_same_result_in_their_own_names(names, smoot
     assert_array_equal(named.predict(names[LABELS]), names[plain.predict(LABELS)])
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", plain_rules())
 def test_predict_agrees_with_predict_proba(rule):
     fusion = RuleFusion(rule).fit(LABELS[:40, :4], TRUTH[:40])
     queries = np.where(np.random.default_rng(1).random((600, 4)) < 0.4, np.nan, LABELS[:, :4])
@@ -197,7 +197,7 @@ def test_real_probabilities_that_agree_are_followed(real_data):
     assert_array_equal(fusion.predict(members), members.mean(axis=1) > 0.5)
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", plain_rules())
 def test_a_weight_counts_as_so_many_samples(rule):
     scores, truth = noisy_probabilities(np.random.default_rng(0), 120, [1.5, 1, 0.5], 3)
     weights = np.random.default_rng(1).integers(3, size=120) * (1 + truth)
