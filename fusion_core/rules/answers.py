@@ -123,7 +123,7 @@ def _with_averages(evidence: Array, usage: Array) -> Array:
 def _place(confidences: Array, scales: Array) -> Array:
     places = np.empty(confidences.shape, np.float32)
     for sample in range(len(places)):
-        for member in range(places.shape[1]):
+        for member in range(len(scales)):
             given, known, at = confidences[sample, member], scales[member, 0], scales[member, 1]
             above = np.searchsorted(known, given)
             if given != given or known[0] != known[0]:
