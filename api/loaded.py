@@ -108,14 +108,15 @@ class Fuser:
 
 def load(run: str | os.PathLike[str]) -> Fuser:
     """Load the fuser or the gallery that a run saved."""
-    from polyfuse.storage.models import load_model, model_in
+    from polyfuse.storage.models import load_model, model_in, on_one_version
 
-    model = load_model(model_in(run))
+    folder = model_in(run).folder
+    model = on_one_version(folder, load_model)
     if model.kind != "gallery":
         return Fuser(model)
     from polyfuse.saved_gallery import Gallery
 
-    return Gallery.of(model)
+    return Gallery.of(model, folder)
 
 
 def _as_users_have(column: Array) -> Array:

@@ -16,5 +16,7 @@ deployments:
   - { <<: *flow, name: ingest-on-pool, entrypoint: polyfuse.flows.ingest }
   - { <<: *flow, name: diversity-on-pool, entrypoint: polyfuse.flows.diversity }
   - { <<: *flow, name: identify-on-pool, entrypoint: polyfuse.flows.identify }
+  - { <<: *flow, entrypoint: polyfuse.flows.enrol }
+  - { <<: *flow, entrypoint: polyfuse.flows.verify }
   - { <<: *flow, name: apply-on-pool, entrypoint: polyfuse.flows.apply }
   - { <<: *flow, name: demo-on-pool, entrypoint: polyfuse.flows.demo }

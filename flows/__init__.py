@@ -5,7 +5,7 @@ Each flow is made from its job on first use, so importing the package does not i
 
 from typing import Any
 
-FLOWS = ("ingest", "diversity", "evaluate", "identify", "apply", "demo")
+FLOWS = ("ingest", "diversity", "evaluate", "identify", "enrol", "verify", "apply", "demo")
 __all__ = list(FLOWS)
 
 

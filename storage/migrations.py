@@ -90,11 +90,12 @@ def _gallery(saved: dict[str, Any], arrays: Arrays) -> Model:
     return EnrolledGallery(
         matcher=matcher,
         options=GalleryOptions(),
-        gate=Gate(saved["rule"], saved["threshold"], arrays.read("stranger_leads")),
+        gate=Gate(saved["rule"], saved["threshold"], arrays.read("stranger_leads"), n_users=len(labels)),
         shelves=shelves,
         users=labels,
+        n_fitted=len(labels),
         columns=[arrays.read(f"feature_{index}").tolist() for index in range(len(matcher.views))],
-        habits=saved["reading"],
+        habits=saved["reading"] | {"may_lack_views": True},
     )
 
 

@@ -73,6 +73,7 @@ class Reading(BaseModel):
     roles: _Remembered[dict[str, str]] = {}  # By the name of a column that an option named.
     binary: _Remembered[bool] = False  # Every member gave one probability.
     trials: _Remembered[bool] = False  # Comparisons were separate trials, however many pairs they cover.
+    may_lack_views: _Remembered[bool] = False  # As a gallery's probes may.
     remembered: _Remembered[list[str]] = []  # The fields that earlier files set, and not the user.
 
     def after(self, habits: dict[str, Any]) -> "Reading":

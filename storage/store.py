@@ -40,6 +40,7 @@ class Store(Dataset):
     | `by` | sample | any; codes into `by_name`, MISSING if blank; the manifest's `by` names the column |
     | `spoof` | sample | trials; true for an attack, whose `truth` is non-mated; absent if there is none |
     | `features_<i>`, `feature_<i>` | sample, feature_<i>; the column names | features |
+    | `has_view` | sample, view | features of probes, if some lack a view; they hold zeros there |
     | `pupils` | sample, eye, axis | features of irises or faces; x and y in the image |
     | `labels` | sample, member | outputs; codes into `class`, then into `other_label` |
     | `confidences` | sample, member | outputs; float32, NaN where missing; absent if no member gave any |

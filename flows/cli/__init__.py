@@ -20,6 +20,8 @@ COMMANDS = {
     "diversity": "Measure which members are redundant.",
     "evaluate": "Compare fusion rules on held-out data, and save the best fuser.",
     "identify": "Enrol a gallery and search it for each probe.",
+    "enrol": "Add users or templates to a saved gallery, or remove them.",
+    "verify": "Decide whether each probe is the user that it claims to be.",
     "apply": "Run a saved fuser or gallery on new data.",
     "demo": "Evaluate scikit-learn's digits.",
     "serve": "Start a Prefect server and offer every flow in its UI.",

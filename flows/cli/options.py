@@ -28,16 +28,19 @@ def parsed(
 
 
 def _add(heading: Any, option: Option) -> argparse.Action:
-    """Required parameters are positional, except the output."""
+    """Required parameters and the data are positional, except the output."""
     name, field = option.name, option.field
     many, flags = get_origin(field.annotation) is list, ["--" + name.replace("_", "-")]
     settings: dict[str, Any] = {"help": _help(option).replace("%", "%%"), "default": argparse.SUPPRESS}
     if name == "output":
         flags.insert(0, "-o")
         settings |= {"required": field.is_required(), "metavar": "OUTPUT"}
-    elif field.is_required():
+    elif field.is_required() or name == "data":
         flags = [name]
-        settings |= {"metavar": name.upper(), "nargs": "+" if many else None}
+        settings |= {
+            "metavar": name.upper(),
+            "nargs": "*" if not field.is_required() else "+" if many else None,
+        }
     elif field.annotation is bool:
         settings["action"] = argparse.BooleanOptionalAction if field.default else "store_true"
     else:

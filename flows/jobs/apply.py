@@ -15,10 +15,10 @@ from polyfuse.flows.jobs.inputs import open_data
 from polyfuse.flows.jobs.options import Data, Location, Overwrite, Scheduler, Workers
 from polyfuse.flows.report.observer import observer
 from polyfuse.flows.report.pages.decisions_page import decisions_report
-from polyfuse.storage.arrays import MANIFEST
+from polyfuse.storage.arrays import MANIFEST, Arrays
 from polyfuse.storage.decisions import guard_decisions, write_decisions
 from polyfuse.storage.folder import Folder
-from polyfuse.storage.models import load_model, model_in
+from polyfuse.storage.models import Manifest, habits_of, load_model, model_in, on_one_version
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.run import plain, read_summary
 from polyfuse.storage.series import run_at
@@ -48,8 +48,7 @@ def apply(
     fuser = model_in(folder.uri)
     guard_decisions(output, overwrite=overwrite, inputs=[folder.uri, *data, reading.truth, reading.subjects])
     summary = read_summary(folder)
-    model = load_model(fuser)
-    reading = reading.after(model.habits)
+    reading = reading.after(habits_of(fuser))
     with (
         temporary_folder(
             Folder.at(output), shared=bool(scheduler)
@@ -59,12 +58,17 @@ def apply(
         store = open_data(data, reading, copy, executor)
         for arrays in (fuser, store.arrays):
             executor.require(arrays.folder, MANIFEST)
-        # Each worker loads the model once, so that it is never sent with a task.
-        applied = Application(
-            model, store, executor, executor.submit(load_model, fuser), probabilities, accept_unlike
-        )
-        blocks = (_spread(block, model.labels) for block in applied.blocks())
-        _write(output, _of_one_run(blocks, folder, summary), overwrite)
+
+        def decide(arrays: Arrays, saved: Manifest) -> Application:
+            model = load_model(arrays, saved)
+            # Each worker loads the model once, so that it is never sent with a task.
+            shared = executor.submit(load_model, arrays, saved)
+            applied = Application(model, store, executor, shared, probabilities, accept_unlike)
+            blocks = (_spread(block, model.labels) for block in applied.blocks())
+            _write(output, _of_one_run(blocks, folder, summary), overwrite)
+            return applied
+
+        applied = on_one_version(fuser.folder, decide)
     observer().show(decisions_report(applied), str(Folder.at(output)))
     found = {"unlike": applied.unlike, "figures": plain(applied.figures)}
     return {"output": str(Folder.at(output)), **applied.counts, **found}

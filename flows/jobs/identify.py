@@ -11,7 +11,7 @@ from polyfuse.core.errors import InputError
 from polyfuse.core.identification.identifying import Identification, identify_probes
 from polyfuse.core.identification.matcher import GalleryOptions
 from polyfuse.core.identification.search_rules import SEARCH_RULES
-from polyfuse.core.identification.template_source import TemplateSource, require_features
+from polyfuse.core.identification.template_source import TemplateSource, probe_habits, require_features
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.core.reduction import slices
 from polyfuse.flows.jobs.extraction import acquisition
@@ -26,6 +26,10 @@ from polyfuse.storage.store import Store
 
 _ROWS_WRITTEN = 2**16
 RuleName = Literal[tuple(SEARCH_RULES)]  # type: ignore[valid-type]
+Fpir = Annotated[
+    float | None,
+    Field(gt=0, le=1, description="The share of strangers that may be named (default: 0.01; 1 names all)."),
+]
 
 
 def identify(
@@ -48,14 +52,7 @@ def identify(
         Field(description="Give the paper's rules the window count that its eq. 6 picks on the gallery."),
     ] = False,
     candidates: Annotated[int, Field(ge=1, le=1000, description="Candidates to list for each probe.")] = 10,
-    fpir: Annotated[
-        float | None,
-        Field(
-            gt=0,
-            le=1,
-            description="The share of strangers that may be named (default: 0.1 at most; 1 names all).",
-        ),
-    ] = None,
+    fpir: Fpir = None,
     loss: Annotated[
         float, Field(gt=0, lt=1, description="The chance that calibrated-survivors may drop the true user.")
     ] = 0.01,
@@ -63,6 +60,10 @@ def identify(
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    metric: Annotated[
+        Literal["cosine", "euclidean"] | None,
+        Field(description="Rank by this plain distance (default: choose one on the gallery)."),
+    ] = None,
 ) -> dict[str, Any]:
     """Enrol a gallery, rank its users for each probe, and save the gallery for `apply`."""
     paths = [gallery, probes, reading.truth, reading.subjects]
@@ -71,13 +72,13 @@ def identify(
     ) as session:
         store = session.open([gallery], reading, "gallery")
         require_features(store)
-        reading = reading.model_copy(update={"kind": None, "truth": None}).after(store.habits)
+        reading = reading.model_copy(update={"kind": None, "truth": None}).after(probe_habits(store))
         asked = _open_probes(session, probes, reading, store)
         session.begin(
             windows=windows, threshold=threshold, rules=rules, choose_windows=choose_windows,
-            candidates=candidates, fpir=fpir, loss=loss,
+            candidates=candidates, fpir=fpir, loss=loss, metric=metric,
         )  # fmt: skip
-        options = GalleryOptions(windows, threshold, loss, fpir=fpir)
+        options = GalleryOptions(windows, threshold, loss, fpir=fpir, metric=metric)
         found = identify_probes(
             session.workspace, session.run.fuser, store, asked, rules, options, choose_windows, candidates
         )
@@ -102,11 +103,11 @@ def _open_probes(session: Session, probes: str, reading: Reading, gallery: Store
 
 @stage("Writing the candidates")
 def _write(folder: Folder, found: Identification, probes: Store, count: int) -> None:
-    gallery = found.gallery
-    parts = [(probes.ids(rows), found.lists.take(rows)) for rows in slices(probes.n_rows, _ROWS_WRITTEN)]
-    decisions = ({"id": ids, **gallery.answers(lists)} for ids, lists in parts)
+    parts = ((probes.ids(rows), found.lists.take(rows)) for rows in slices(probes.n_rows, _ROWS_WRITTEN))
+    decisions = {"id": probes.ids(), **found.decisions}
     for name, blocks in {
-        "candidates.csv": (gallery.candidate_rows(ids, lists, count) for ids, lists in parts),
-        "decisions.csv": with_failures(decisions, probes.manifest.get("failures", [])),
+        "candidates.csv": (found.gallery.candidate_rows(ids, lists, count) for ids, lists in parts),
+        "decisions.csv": with_failures([decisions], probes.manifest.get("failures", [])),
+        **({"mistakes.csv": [found.mistakes]} if found.mistakes else {}),
     }.items():
         write_decisions(f"{folder}/{name}", blocks, overwrite=True)

@@ -24,6 +24,7 @@ def _split_commas(value: Any) -> Any:
 
 CommaSeparated = BeforeValidator(_split_commas)  # Lets a list be written "a,b".
 Location = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]  # Takes a Path too.
+Names = Annotated[list[str], BeforeValidator(lambda value: list(map(str, _as_list(value))))]
 Locations = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
 
 Data = Annotated[Locations, Field(description="A store (a path or an s3:// URI), or plain files.")]

@@ -37,6 +37,11 @@ class Candidates:
         users, scores = zip(*((part.users, part.scores) for part in parts), strict=True)
         return cls(np.concatenate(users), np.concatenate(scores), sum(part.work for part in parts))
 
+    @property
+    def clear(self) -> Array:
+        """Whether each probe's first place is not shared."""
+        return np.asarray(self.scores[:, 0] > self.scores[:, 1])
+
     def take(self, probes: slice | Array) -> "Candidates":
         return Candidates(self.users[probes], self.scores[probes])
 

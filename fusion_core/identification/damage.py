@@ -10,6 +10,7 @@ from polyfuse.core.identification.covariance import Covariance
 
 _RIDGE = 0.3
 _FILL_STEPS = 8
+_ROWS_A_FEATURE, _MOST_FALSE_ALARMS = 8, 0.3
 _FEWEST_TEMPLATES, _FEWEST_WINDOWS = 16, 3
 _NORMAL_TAIL = 3.7  # Standard deviations: one clean window in 10,000.
 
@@ -34,7 +35,19 @@ class DamageModel:
         # A chi-square's limit (Wilson and Hilferty), or the gallery's own if its tails are heavier.
         variance = 2 / (9 * np.diff(edges).min())
         normal = (1 - variance + _NORMAL_TAIL * variance**0.5) ** 3
-        return replace(model, usual=usual, limit=float(max(normal, np.quantile(worst, 0.95), 2)))
+        own = np.quantile(worst, 0.95)
+        if own > 1.6 * normal:  # Far heavier: then a window that stands out is often what tells its user.
+            own = np.quantile(worst, 0.995)
+        return replace(model, usual=usual, limit=float(max(normal, own, 2)))
+
+    def suits(self, centred: Array, held_out: Array) -> bool:
+        """Tell whether other users' clean templates pass. Sparse ones may not, as each has new features."""
+        if len(centred) >= _ROWS_A_FEATURE * centred.shape[1] and not held_out.all():
+            return True
+        trial = DamageModel.of(centred[~held_out], self.edges)
+        if trial is None:
+            return not held_out.all()
+        return bool((~trial.repair(centred[held_out])[1]).any(1).mean() <= _MOST_FALSE_ALARMS)
 
     def repair(self, centred: Array) -> tuple[Array, Array]:
         """Return probes with up to half their windows filled in, worst first, and intact[probe, window]."""

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.identification.candidates import NOBODY, Candidates
-from polyfuse.core.identification.matcher import GalleryOptions, Matcher
+from polyfuse.core.identification.matcher import GalleryOptions, Matcher, present_in
 from polyfuse.core.identification.searching import GallerySearch, probe_blocks
-from polyfuse.core.identification.shelves import Shelf
-from polyfuse.core.identification.strangers import DEPTH, Gate, leads
+from polyfuse.core.identification.shelves import Shelf, ShelvedTemplates
+from polyfuse.core.identification.stand_ins import set_gate
+from polyfuse.core.identification.strangers import DEPTH, Gate, Tail, leads, least_fpir
 from polyfuse.core.identification.template_source import TemplateSource
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Columns, Model, blank
@@ -43,6 +45,7 @@ class EnrolledGallery(Model):
     users: Array  # Their labels, shelf by shelf.
     columns: list[list[str]]  # Each view's feature names.
     habits: dict[str, Any]
+    n_fitted: int  # How many users it had when the matcher was fitted.
 
     @property
     def rule_name(self) -> str:
@@ -60,6 +63,10 @@ class EnrolledGallery(Model):
     def kept_names(self) -> list[str]:
         return [view.name for view in self.matcher.views]
 
+    @property
+    def size(self) -> dict[str, Any]:
+        return {"users": len(self.users), "templates": sum(shelf.n_templates for shelf in self.shelves)}
+
     def description(self) -> dict[str, Any]:
         """Return the entries of a summary that need no probes."""
         return {
@@ -67,7 +74,7 @@ class EnrolledGallery(Model):
             "fuse": self.n_kept > 1 or not self.rule_name.startswith("whole-template"),
             "kept": self.kept_names,
             "metric": "accuracy",
-            "gallery": {"users": len(self.users), "templates": sum(s.n_templates for s in self.shelves)},
+            "gallery": self.size,
         }
 
     def reader(self, data: Dataset) -> ProbeReader:
@@ -82,7 +89,7 @@ class EnrolledGallery(Model):
 
     def decide(self, block: list[Array], probabilities: bool = False) -> Columns:
         _refuse_probabilities(probabilities)
-        return self.answers(self.search(block, DEPTH + 1))
+        return self.answers(self.search(block, DEPTH + 1), present_in(block), Runner())
 
     def stream(
         self, data: Dataset, runner: Runner, shared: Pending, probabilities: bool = False
@@ -94,24 +101,70 @@ class EnrolledGallery(Model):
             runner, runner.submit(getattr, shared, "matcher"), self.shelves, [rule], DEPTH + 1
         )
         found = zip(reader.blocks, search.run(reader.probes, reader.blocks), strict=True)
-        return ({"id": data.ids(rows), **self.answers(lists[rule])} for rows, lists in found)
+        present = reader.probes.present
+        return (
+            {"id": data.ids(rows), **self.answers(lists[rule], present(rows), runner)}
+            for rows, lists in found
+        )
 
-    def answers(self, lists: Candidates) -> Columns:
+    def answers(self, lists: Candidates, present: Array, runner: Runner) -> Columns:
         """`nearest` is the first candidate whatever the answer: the label to use if nobody is a stranger."""
         first, lead = lists.users[:, 0], leads(lists, self.rule_name)
-        rejected, nobody = ~self.gate.accepts(lists), first == NOBODY
-        tied, nearest = ~nobody & (lead > self.gate.threshold), self.users[first]
+        ahead, confidence = self.judge(lead, present, runner)
+        clear, nobody, nearest = lists.clear, first == NOBODY, self.users[first]
+        rejected, tied = ~(ahead & clear), ~nobody & ahead
         return {
             "label": blank(nearest, rejected),
-            "confidence": self.gate.confidence(lists),
+            "confidence": np.where(clear, confidence, 0),
             "rejected": rejected,
             "reason": blank(_REASONS[tied.astype(int)], ~rejected),
             "nearest": blank(nearest, nobody),
             "score": blank(lists.scores[:, 0] + 0, nobody),  # Adding 0 turns -0 into 0.
             "lead": lead,
             "best_guess": blank(nearest, nobody),
-            "members_used": np.full(len(first), self.n_kept, np.int32),
+            "members_used": present.sum(1, dtype=np.int32),
         }
+
+    def judge(self, lead: Array, present: Array, runner: Runner) -> tuple[Array, Array]:
+        """Return whether each lead is enough to name a user, and the confidence."""
+        ahead, confidence = np.empty(len(lead), bool), np.empty(len(lead))
+        for rows, gate in self.gates(present, runner):
+            ahead[rows], confidence[rows] = lead[rows] > gate.threshold, gate.confidence(lead[rows])
+        return ahead, confidence
+
+    def gates(self, present: Array, runner: Runner) -> Iterator[tuple[Array | slice, Gate]]:
+        """Yield some probes and their gate. Strangers get further ahead on fewer views, so gates differ."""
+        if present.all():
+            yield slice(None), self.gate
+            return
+        for views in np.unique(present, axis=0):
+            if (key := views.tobytes()) not in self._gates:
+                self._gates[key] = self.gate if views.all() else self.strictest_gate(runner, views)
+            yield (present == views).all(1), self._gates[key]
+
+    @cached_property
+    def _gates(self) -> dict[bytes, Gate]:
+        return {}
+
+    def impostors(self, runner: Runner) -> Tail:
+        """Return the scores of false claims, which release 0.1.0 did not keep."""
+        if b"" not in self._gates:
+            self._gates[b""] = self.new_gate(runner, 1)
+        return cast(Tail, self._gates[b""].impostors)
+
+    def new_gate(self, runner: Runner, fpir: float | None, present: Array | None = None) -> Gate:
+        """Set a gate on the templates that are enrolled now."""
+        source, roster = ShelvedTemplates.of(self.matcher, self.shelves, self.users)
+        later = np.arange(self.n_fitted, len(roster))  # Enrolled since the fit.
+        return set_gate(
+            runner, self.matcher, self.shelves, source, roster, self.rule_name, fpir,
+            outsiders=later if len(later) >= max(self.n_fitted, 10) else None, present=present,
+        )  # fmt: skip
+
+    def strictest_gate(self, runner: Runner, present: Array | None = None) -> Gate:
+        """Set a gate for the gallery's own rate or, if too few users are left for that, a cautious one."""
+        fpir = self.options.fpir
+        return self.new_gate(runner, fpir if fpir and fpir >= least_fpir(len(self.users)) else None, present)
 
     def candidate_rows(self, ids: Array, lists: Candidates, count: int) -> Columns:
         probes, places = np.nonzero(lists.users[:, :count] != NOBODY)
@@ -121,6 +174,12 @@ class EnrolledGallery(Model):
             "label": self.users[lists.users[probes, places]],
             "score": lists.scores[probes, places] + 0,
         }
+
+
+def require_gallery(model: Model) -> EnrolledGallery:
+    if not isinstance(model, EnrolledGallery):
+        raise InputError("This run holds a fuser from evaluate, and no gallery. Make one with identify.")
+    return model
 
 
 def _refuse_probabilities(asked: bool) -> None:

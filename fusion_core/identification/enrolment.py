@@ -1,5 +1,6 @@
 """Templates grouped by user. Users are numbered as they first appear, so their names decide nothing."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -8,6 +9,7 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
+from polyfuse.core.reduction import State
 from polyfuse.core.splits import random_stream
 
 BLOCK_VALUES = 2**24  # A block of the gallery holds about this many feature values.
@@ -44,6 +46,26 @@ def starts_of(counts: Array) -> Array:
 
 def owners_of(starts: Array) -> Array:
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+def rows_of(starts: Array, users: Array) -> Array:
+    """Return these users' rows, user by user.
+
+    >>> rows_of(np.array([0, 2, 3, 5]), np.array([2, 0])).tolist()
+    [3, 4, 0, 1]
+    """
+    counts = starts[users + 1] - starts[users]
+    return np.asarray(np.repeat(starts[users + 1] - np.cumsum(counts), counts) + np.arange(counts.sum()))
+
+
+def gathered_rows(parts: Sequence[tuple[State, Array]], names: Iterable[str]) -> State:
+    """Join the chosen users of blocks that have `starts`, and these arrays with a row a template."""
+    rows = [rows_of(block["starts"], users) for block, users in parts]
+    counts = [np.diff(block["starts"])[users] for block, users in parts]
+    return {"starts": starts_of(np.concatenate(counts))} | {
+        name: np.concatenate([block[name][own] for (block, _), own in zip(parts, rows, strict=True)])
+        for name in names
+    }
 
 
 @dataclass(frozen=True)
@@ -135,6 +157,10 @@ class Roster:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def take(self, users: Array) -> "Roster":
+        counts = np.diff(self.starts)[users]
+        return Roster(self.rows[rows_of(self.starts, users)], starts_of(counts), self.labels[users])
 
     def blocks(self, width: int) -> list["Roster"]:
         """Cut into runs of whole users. The cuts depend on the data alone, never on the cluster."""

@@ -21,11 +21,15 @@ class GalleryOptions:
     loss: float = 0.01  # The chance of dropping the true user that a calibrated survivor list aims at.
     chosen_windows: int | None = None  # By eq. 6. The paper's rules take it in place of `windows`.
     fpir: float | None = None  # The share of strangers that may be named.
+    metric: str | None = None  # The default rule's plain distance, in place of what it would choose.
 
 
 @dataclass(frozen=True)
 class Matcher(ABC):
-    """Fitted on a sample of the gallery. It then enrols and searches the gallery block by block."""
+    """Fitted on a sample of the gallery. It then enrols and searches the gallery block by block.
+
+    A probe may lack a view, which is then all NaN.
+    """
 
     views: list[View]
 
@@ -49,6 +53,22 @@ class Matcher(ABC):
     def enrol(self, templates: Templates) -> State:
         """Return a block, ready to be searched."""
 
+    def restores(self, templates: Templates) -> bool:
+        """Tell whether `restore` would give these templates back. If not, the gallery keeps a copy."""
+        return len(templates.views[0]) == templates.n_users
+
+    @abstractmethod
+    def restore(self, block: State) -> Templates:
+        """Return a block's templates, or else what is nearest to them: each user's mean."""
+
+    @abstractmethod
+    def gathered(self, parts: Sequence[tuple[State, Array]]) -> State:
+        """Return one block of these blocks' chosen users, whose scores stay exactly what they were."""
+
+    @abstractmethod
+    def scores(self, block: State, probes: list[Array], users: Array, rule: str) -> Array:
+        """Return each probe's score against users[probe, slot], by a rule that is not windowed."""
+
     def survey(self, block: State, probes: list[Array]) -> Array:
         """Return what windowed rules must know of all blocks. Surveys merge by np.maximum."""
         return np.empty(0)
@@ -65,8 +85,15 @@ def is_coded(view: View) -> bool:
     return view.distance != "euclidean"
 
 
-def coded_windows(view: View, probes: Array, templates: Array, n_windows: int) -> Array:
-    """Return distances[probe, template, window] of a coded view."""
-    from polyfuse.core.members.distances import DISTANCES
+def has_view(values: Array) -> Array:
+    return ~np.isnan(values[:, 0])
 
-    return DISTANCES[view.distance].windows(probes, templates, n_windows)
+
+def present_in(probes: list[Array]) -> Array:
+    """Return [probe, view]: whether the probe has the view."""
+    return np.stack([has_view(view) for view in probes], 1)
+
+
+def filled(values: Array) -> Array:
+    """Return probes with zeros where they lack the view."""
+    return values if has_view(values).all() else np.nan_to_num(values)

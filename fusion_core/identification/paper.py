@@ -10,8 +10,16 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import fused_kernel, reordering_kernel
 from polyfuse.core.identification.candidates import Candidates
-from polyfuse.core.identification.enrolment import Rehearsal, Templates, spread, window_edges
-from polyfuse.core.identification.matcher import GalleryOptions, Matcher, coded_windows, is_coded
+from polyfuse.core.identification.enrolment import (
+    Rehearsal,
+    Templates,
+    gathered_rows,
+    spread,
+    starts_of,
+    window_edges,
+)
+from polyfuse.core.identification.matcher import GalleryOptions, Matcher, filled, has_view, is_coded
+from polyfuse.core.members.distances import DISTANCES
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import State, slices
 
@@ -88,6 +96,37 @@ class PaperMatcher(Matcher):
             block[f"view_{index}"] = values if is_coded(view) else _tiles(templates.means(values))
         return block
 
+    def restore(self, block: State) -> Templates:
+        counts = (
+            np.diff(block["starts"])
+            if any(map(is_coded, self.views))
+            else np.ones(len(block["starts"]) - 1, int)
+        )
+        views = []
+        for index, view in enumerate(self.views):
+            values = block[f"view_{index}"]
+            if not is_coded(view):
+                values = (
+                    _untiled(values)[: len(counts)].repeat(counts, 0) * self.units[index]
+                    + self.centres[index]
+                )
+            views.append(values)
+        return Templates(views, starts_of(counts))
+
+    def gathered(self, parts: Sequence[tuple[State, Array]]) -> State:
+        names = {f"view_{index}": is_coded(view) for index, view in enumerate(self.views)}
+        joined = gathered_rows(parts, [name for name, coded in names.items() if coded])
+        for name in names.keys() - joined.keys():
+            joined[name] = _tiles(np.concatenate([_untiled(block[name])[users] for block, users in parts]))
+        medians = np.hstack([block["medians"][:, users] for block, users in parts])
+        return joined | {"medians": np.ascontiguousarray(medians)}
+
+    def scores(self, block: State, probes: list[Array], users: Array, rule: str) -> Array:
+        found = self.compare(block, probes)
+        return np.concatenate(
+            [np.take_along_axis(self._score(one, rule), users[rows], 1) for rows, one in found]
+        )
+
     def describe(self, rules: Sequence[str]) -> dict[str, Any]:
         return {"window_weights": self.importance} if "weighted-rank-sum" in rules else {}
 
@@ -97,6 +136,13 @@ class PaperMatcher(Matcher):
     def search(
         self, block: State, probes: list[Array], rules: Sequence[str], depth: int, survey: Array | None = None
     ) -> dict[str, Candidates]:
+        parts: dict[str, list[Candidates]] = {rule: [] for rule in rules}
+        for _, comparison in self.compare(block, probes, survey):
+            for rule in rules:
+                parts[rule].append(Candidates.best(self._score(comparison, rule), depth))
+        return {rule: Candidates.stack(lists) for rule, lists in parts.items()}
+
+    def _score(self, distances: WindowDistances, rule: str) -> Array:
         scorers: dict[str, Callable[[WindowDistances], Array]] = {
             "whole-template": lambda found: -found.whole,
             "whole-template-thresholded": lambda found: found.medians[-1] - found.whole,
@@ -104,11 +150,7 @@ class PaperMatcher(Matcher):
             "survivors": lambda found: found.survivors(self.threshold),
             "weighted-rank-sum": lambda found: found.rank_sum(self.threshold, self.importance),
         }
-        parts: dict[str, list[Candidates]] = {rule: [] for rule in rules}
-        for _, comparison in self.compare(block, probes, survey):
-            for rule in rules:
-                parts[rule].append(Candidates.best(scorers[rule](comparison), depth))
-        return {rule: Candidates.stack(lists) for rule, lists in parts.items()}
+        return scorers[rule](distances)
 
     def compare(
         self, block: State, probes: list[Array], survey: Array | None = None
@@ -122,7 +164,9 @@ class PaperMatcher(Matcher):
             windows = space[: rows.stop - rows.start]
             squares = np.zeros((len(windows), windows.shape[2]), np.float32)
             for index, (view, own) in enumerate(zip(self.views, self._window_slices(), strict=True)):
-                enrolled, values = block[f"view_{index}"], scaled[index][rows]
+                enrolled, values = block[f"view_{index}"], filled(scaled[index][rows])
+                lacking = ~has_view(scaled[index][rows])
+                before = squares[lacking]
                 if is_coded(view):
                     nearest = _nearest(self._coded(index, values, enrolled), starts)
                     windows[:, own] = nearest.transpose(0, 2, 1)
@@ -130,6 +174,7 @@ class PaperMatcher(Matcher):
                 else:
                     edges = window_edges(view.width, self.n_windows)
                     _distances(values, enrolled, edges, own.start, windows, squares)
+                windows[lacking, own], squares[lacking] = 0, before  # A view that is lacking favours nobody.
             known = None if survey is None else survey[rows]
             yield rows, WindowDistances(windows, np.sqrt(squares, out=squares), block["medians"], known)
 
@@ -145,7 +190,10 @@ class PaperMatcher(Matcher):
 
     def _coded(self, index: int, probes: Array, templates: Array) -> Array:
         view = self.views[index]
-        return coded_windows(view, probes, templates, min(self.n_windows, view.width)) / self.units[index]
+        return (
+            DISTANCES[view.distance].windows(probes, templates, min(self.n_windows, view.width))
+            / self.units[index]
+        )
 
     def _medians(self, scaled: list[Array], starts: Array) -> Array:
         """Return the median distance between a user's templates, per window and then whole."""
@@ -195,6 +243,10 @@ def _tiles(references: Array) -> Array:
     size = min(_TILE, len(references))
     padded = np.pad(references.astype(np.float32, copy=False), ((0, -len(references) % size), (0, 0)))
     return np.ascontiguousarray(padded.reshape(-1, size, padded.shape[1]).transpose(0, 2, 1))
+
+
+def _untiled(tiles: Array) -> Array:
+    return tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])
 
 
 def _nearest(distances: Array, starts: Array) -> Array:

@@ -8,18 +8,37 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
-from polyfuse.core.identification.enrolment import Rehearsal, Templates, owners_of, spread, starts_of
-from polyfuse.core.identification.matcher import GalleryOptions, Matcher, coded_windows, is_coded
+from polyfuse.core.identification.enrolment import (
+    Rehearsal,
+    Templates,
+    gathered_rows,
+    owners_of,
+    rows_of,
+    spread,
+    starts_of,
+)
+from polyfuse.core.identification.matcher import (
+    GalleryOptions,
+    Matcher,
+    has_view,
+    is_coded,
+    present_in,
+)
 from polyfuse.core.identification.scan import pack, shortlist
 from polyfuse.core.identification.scoring import Probes, WindowLayout, mated_partials, survive, user_distances
 from polyfuse.core.identification.space import Space
+from polyfuse.core.members.distances import DISTANCES, Packed
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import State, slices
 
 CALIBRATED = "calibrated-survivors"
 _SHORTLIST = 32
+_CODED_TEMPLATES = 256  # A coded shortlist has at least about so many, as codes are compared 128 at a time.
+_SKETCHED_PAIRS = 2**18
 _CHUNK_PAIRS = 2**21
 _WEIGHING_PROBES = 200
+
+Narrowed = Iterator[tuple[Array, Array, float]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +62,9 @@ class RobustMatcher(Matcher):
     @classmethod
     def fit(cls, views: list[View], sample: Templates, options: GalleryOptions) -> Self:
         spaces = [
-            None if is_coded(view) else Space.choose(_one_view(sample, index), options.windows)
+            None
+            if is_coded(view)
+            else Space.choose(_one_view(sample, index), options.windows, options.metric)
             for index, view in enumerate(views)
         ]
         matcher, rehearsal = cls(views, spaces, [1.0] * len(views)), Rehearsal.of(sample)
@@ -72,12 +93,34 @@ class RobustMatcher(Matcher):
     def enrol(self, templates: Templates) -> State:
         merge = all(space and space.settings.pull == 1 for space in self.spaces)
         starts = np.arange(templates.n_users + 1) if merge else templates.starts
-        placed = []
+        block, placed = {"starts": starts}, []
         for index, space in self._euclidean():
             placed.append(np.empty((starts[-1], self.views[index].width), np.float32))
-            space.enrol(_one_view(templates, index), placed[-1], merge)
-        coded = {f"view_{index}": templates.views[index] for index in self._coded()}
-        return {"starts": starts, **coded, **({"templates": _joined(placed)} if placed else {})}
+            block[f"lengths_{index}"] = space.enrol(_one_view(templates, index), placed[-1], merge)
+        block |= {f"view_{index}": templates.views[index].astype(np.uint8) for index in self._coded()}
+        return block | ({"templates": _joined(placed)} if placed else {})
+
+    def restores(self, templates: Templates) -> bool:
+        return super().restores(templates) or all(space.settings.pull < 1 for _, space in self._euclidean())
+
+    def restore(self, block: State) -> Templates:
+        views, first = [], 0
+        for index, (view, space) in enumerate(zip(self.views, self.spaces, strict=True)):
+            if space:
+                placed = Templates(
+                    [block["templates"][:, first : (first := first + view.width)]], block["starts"]
+                )
+                views.append(space.restore(placed, block.get(f"lengths_{index}")))
+            else:
+                views.append(block[f"view_{index}"])
+        return Templates(views, block["starts"])
+
+    def gathered(self, parts: Sequence[tuple[State, Array]]) -> State:
+        by_template = ("templates", "lengths_", "view_")
+        return gathered_rows(parts, [name for name in parts[0][0] if name.startswith(by_template)])
+
+    def scores(self, block: State, probes: list[Array], users: Array, rule: str) -> Array:
+        return -self._distances(block, self._place(probes), probes, users)
 
     def search(
         self, block: State, probes: list[Array], rules: Sequence[str], depth: int, survey: Array | None = None
@@ -89,7 +132,7 @@ class RobustMatcher(Matcher):
             # The survivors' Euclidean features have been counted already.
             uncounted = coded_share if rule == CALIBRATED else 1
             narrow = self._survivors if rule == CALIBRATED else self._short
-            for rows, users, work in narrow(block, placed, max(_SHORTLIST, 2 * depth)):
+            for rows, users, work in narrow(block, placed, probes, max(_SHORTLIST, 2 * depth)):
                 distances = self._distances(block, placed.take(rows), [view[rows] for view in probes], users)
                 compared = (block["starts"][users + 1] - block["starts"][users]).sum(where=users != NOBODY)
                 work += compared * uncounted
@@ -127,29 +170,60 @@ class RobustMatcher(Matcher):
         extra = np.zeros((len(users), starts[-1] if coded else 0), np.float32)
         everyone = users.shape[1] == len(starts) - 1 and (users != NOBODY).all()
         for index in coded:
-            view, enrolled, weight = self.views[index], block[f"view_{index}"], self.weights[index]
+            distance, present = DISTANCES[self.views[index].distance], np.flatnonzero(has_view(probes[index]))
+            if (name := f"packed_{index}") not in block:  # Kept with a block in memory, for its next search.
+                block[name] = distance.pack(block[f"view_{index}"]).words
+            packed, weight = Packed(block[name], starts[-1]), self.weights[index]
             if everyone:
-                extra += weight * coded_windows(view, probes[index], enrolled, 1)[:, :, 0]
+                extra[present] += weight * distance.windows(probes[index][present], packed, 1)[:, :, 0]
                 continue
-            for probe, listed in enumerate(users):
-                rows = np.flatnonzero(np.repeat(np.isin(np.arange(len(starts) - 1), listed), np.diff(starts)))
-                if len(rows):
-                    distances = coded_windows(view, probes[index][probe, None], enrolled[rows], 1)
-                    extra[probe, rows] += weight * distances[0, :, 0]
+            for probe in present:
+                if len(rows := rows_of(starts, users[probe][users[probe] != NOBODY])):
+                    found = distance.windows(probes[index][probe, None], packed.take(rows), 1)
+                    extra[probe, rows] += weight * found[0, :, 0]
         templates = block.get("templates", np.empty((starts[-1], 0), np.float32))
-        return user_distances(*placed, templates, starts, *self._layout(), users, extra)
+        distances = user_distances(*placed, templates, starts, *self._layout(), users, extra)
+        present = present_in(probes)
+        if not present.all():  # The views that a probe has stand for all.
+            distances /= np.maximum(present @ self.weights / sum(self.weights), 1e-9)[:, None]
+        return distances
 
-    def _short(self, block: State, placed: Probes, length: int) -> Iterator[tuple[Array, Array, float]]:
+    def _short(self, block: State, placed: Probes, probes: list[Array], length: int) -> Narrowed:
         """Yield probes, the users to compare them with in full, and the work that finding those took."""
-        starts, rest = block["starts"], np.arange(len(placed.values))
-        if not self._coded() and len(starts) - 1 > 2 * length:
-            if "tiles" not in block:  # Kept with a block in memory, for its next search.
-                block |= pack(self._weighted(block["templates"]), starts)
-            users, trusted = shortlist(self._weighted(placed.values), block, length)
-            yield rest[trusted], users[trusted], 0
-            rest = rest[~trusted]
+        starts, n_users = block["starts"], len(block["starts"]) - 1
+        listed = np.asarray(present_in(probes).all(1))
+        coded_length = max(length, _CODED_TEMPLATES * n_users // starts[-1])
+        if self._coded() and n_users > 4 * coded_length:
+            for part in slices(listed.sum(), max(_SKETCHED_PAIRS // starts[-1], 1)):
+                rows = np.flatnonzero(listed)[part]
+                yield rows, self._sketched(block, placed.values[rows], probes, rows, coded_length), 0
+        elif not self._coded() and n_users > 2 * length:
+            users, trusted = self._scanned(block, placed.values, length)
+            listed &= trusted
+            yield np.flatnonzero(listed), users[listed], 0
+        else:
+            listed[:] = False
+        rest = np.flatnonzero(~listed)
         for part in _chunks(len(rest), starts):
             yield rest[part], _everyone(len(rest[part]), starts), 0
+
+    def _scanned(self, block: State, values: Array, length: int) -> tuple[Array, Array]:
+        if "tiles" not in block:
+            block |= pack(self._weighted(block["templates"]), block["starts"])
+        return shortlist(self._weighted(values), block, length)
+
+    def _sketched(self, block: State, values: Array, probes: list[Array], rows: Array, length: int) -> Array:
+        """Return the users whose codes' sketches are most like the probes', and a few by the other views."""
+        parts = []
+        for index in self._coded():
+            distance = DISTANCES[self.views[index].distance]
+            if (name := f"sketches_{index}") not in block:
+                block[name] = distance.sketch(block[f"view_{index}"])
+            parts.append(distance.likeness(probes[index][rows], block[name]))
+        likeness = np.maximum.reduceat(np.sum(parts, 0), block["starts"][:-1], 1)
+        if values.shape[1]:
+            np.put_along_axis(likeness, self._scanned(block, values, length // 8)[0], np.inf, 1)
+        return np.sort(Candidates.best(likeness, length).users).astype(np.int32)
 
     def _weighted(self, values: Array) -> Array:
         edges, first_windows, weights, _ = self._layout()
@@ -159,7 +233,7 @@ class RobustMatcher(Matcher):
             values * np.repeat(np.sqrt(weights), np.diff(edges[first_windows])).astype(np.float32)
         )
 
-    def _survivors(self, block: State, placed: Probes, length: int) -> Iterator[tuple[Array, Array, float]]:
+    def _survivors(self, block: State, placed: Probes, probes: list[Array], length: int) -> Narrowed:
         assert self.cut_offs
         stops, limits, owners = self.cut_offs.stops, self.cut_offs.limits, owners_of(block["starts"])
         templates, values = self._weighted(block["templates"]), self._weighted(placed.values)

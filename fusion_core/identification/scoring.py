@@ -74,6 +74,8 @@ def user_distances(
                             plain += square
                             product *= 1 + square * slope
                             count += 1
+                    if not count:  # The probe lacks this view.
+                        continue
                     mean = (product ** (1 / count) - 1) / slope if slope else plain / count
                     total += weights[view] * (last - first) * mean
                 distances[probe, slot] = min(distances[probe, slot], total)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from polyfuse.core.identification.matcher import Matcher
 
 DEFAULT = "robust-windows"
+DISTANCE_METRICS = ("cosine", "euclidean")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from polyfuse.core.identification.candidates import Candidates
 from polyfuse.core.identification.matcher import Matcher, is_coded
 from polyfuse.core.identification.search_rules import DEFAULT, any_windowed
 from polyfuse.core.identification.shelves import Shelf
-from polyfuse.core.identification.template_source import TemplateSource
+from polyfuse.core.identification.template_source import Holder, TemplateSource
 from polyfuse.core.interfaces.runner import Pending, Runner
 from polyfuse.core.reduction import State, power_of_two_within, slices
 
@@ -24,10 +24,13 @@ _PROBE_VALUES = 2**21
 
 def probe_blocks(probes: TemplateSource, shelves: list[Shelf], rules: list[str]) -> list[slice]:
     """Cut the probes by the data alone, so that no result depends on the cluster."""
-    cost = _CODED_COST if any(map(is_coded, probes.views)) else 1 if rules == [DEFAULT] else _FLOAT_COST
+    coded = any(map(is_coded, probes.views))
+    cost = _CODED_COST if coded else 1 if rules == [DEFAULT] else _FLOAT_COST
     width, templates = probes.width, max(shelf.n_templates for shelf in shelves)
     step = min(max(_TASK_PRODUCTS / (cost * templates * width), 128), 8192, _PROBE_VALUES / width)
-    return slices(probes.data.n_rows, power_of_two_within(step))
+    if coded and rules == [DEFAULT]:  # Each task sketches its shelf first, which must be worth while.
+        step = max(step, min(templates / 2, 1024))
+    return slices(probes.n_rows, power_of_two_within(step))
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,7 @@ class GallerySearch:
 
     def submit(self, probes: Pending) -> Pending:
         runner, survey = self.runner, None
-        # A cluster's task reads its shelf afresh, so that its memory does not grow with the gallery.
-        blocks = [shelf.held if type(runner) is Runner else shelf for shelf in self.shelves]
+        blocks = [_for_tasks(shelf, runner) for shelf in self.shelves]
         if len(blocks) > 1 and any_windowed(self.rules):
             survey = runner.merge(
                 np.maximum, [runner.submit(_survey, self.matcher, block, probes) for block in blocks]
@@ -58,6 +60,50 @@ class GallerySearch:
             for block, first in zip(blocks, firsts, strict=False)
         ]
         return runner.merge(_merge, lists)
+
+
+def claim_scores(
+    runner: Runner,
+    matcher: Pending,
+    shelves: list[Shelf],
+    rule: str,
+    probes: Holder,
+    rows: Array,
+    users: Array,
+) -> Array:
+    """Return the score of each of these rows against users[row, slot], who are all on one shelf."""
+    firsts = np.cumsum([0, *(shelf.n_users for shelf in shelves)])
+    homes, parts = np.searchsorted(firsts, users[:, 0], "right") - 1, []
+    for home in np.unique(homes):
+        own = np.flatnonzero(homes == home)
+        parts += [(home, own[part]) for part in slices(len(own), max(_PROBE_VALUES // probes.width, 1))]
+    submitted = (
+        runner.submit(
+            _score,
+            matcher,
+            _for_tasks(shelves[home], runner),
+            probes,
+            rows[own],
+            users[own] - firsts[home],
+            rule,
+        )
+        for home, own in parts
+    )
+    scores = np.empty(users.shape, np.float32)
+    for at, found in runner.stream(submitted, total=len(parts), window=2 * runner.threads):
+        scores[parts[at][1]] = found
+    return scores + 0  # Adding 0 turns -0 into 0.
+
+
+def _score(
+    matcher: Matcher, block: Shelf | State, probes: Holder, rows: Array, users: Array, rule: str
+) -> Array:
+    return matcher.scores(_opened(block), probes.read(rows), users, rule)
+
+
+def _for_tasks(shelf: Shelf, runner: Runner) -> Shelf | State:
+    """A cluster's task reads its shelf afresh, so that its memory does not grow with the gallery."""
+    return shelf.held if type(runner) is Runner else shelf
 
 
 def _opened(block: Shelf | State) -> State:

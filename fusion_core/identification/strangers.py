@@ -1,23 +1,19 @@
-"""When to answer "not enrolled". Enrolled users stand in for strangers, so the gallery alone decides."""
+"""When to name nobody. Enrolled users stand in for strangers, so the gallery alone decides."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError, counted
 from polyfuse.core.identification.candidates import NOBODY, Candidates
-from polyfuse.core.identification.enrolment import Rehearsal, Roster, Templates, spread
-from polyfuse.core.identification.matcher import Matcher
 from polyfuse.core.identification.search_rules import SEARCH_RULES
 
 DEPTH = 10  # A lead compares the first candidate with the rest of this many.
-_DEFAULT_FPIR, _STRICT_FPIR = 0.1, 0.01
-_OBVIOUS_LEAD = 0.95  # Mates that are twenty times nearer than others can afford the strict rate.
-_FOLDS, _MOST_STRANGERS = 5, 500
-_FEWEST_OUTSIDERS, _MOST_OUTSIDERS = 200, 400
-_GAP_SHARE = 0.1
+DEFAULT_FPIR, DEFAULT_FMR = 0.01, 0.001
+_MOST_IN_TAIL = 100
+_DOUBT = 10  # In users. Stand-ins are not independent, which matters when they are few.
 
 
 def leads(candidates: Candidates, rule: str) -> Array:
@@ -38,74 +34,119 @@ def leads(candidates: Candidates, rule: str) -> Array:
 
 
 @dataclass(frozen=True)
+class Tail:
+    """What stand-ins scored, and from that what real strangers seldom will."""
+
+    values: Array  # Sorted.
+    n_users: int  # Who stood in.
+    n_top_users: int  # Who gave the highest values, from which rarer ones are extrapolated.
+
+    @classmethod
+    def of(cls, values: Array, users: Array) -> Self:
+        order = np.argsort(values, kind="stable")
+        top = users[order[len(order) - _tail_length(len(order)) :]]
+        return cls(values[order], len(np.unique(users)), len(np.unique(top)))
+
+    def bar(self, rate: float) -> float:
+        """Return what a new value passes with chance `rate`, on average over galleries.
+
+        The top values' excess is taken as exponential, with a mean that is known only as well as so few
+        users show it. Two users who are alike both get a high value, so they count as one.
+
+        >>> tail = Tail.of(np.arange(99.0), np.arange(99))
+        >>> tail.bar(0.5), tail.bar(0.01) > 98
+        (54.0, True)
+        """
+        n, length = len(self.values), _tail_length(len(self.values))
+        rate *= self.n_users / (self.n_users + _DOUBT)
+        if (passing := int(rate * (n + 1))) > length:
+            return float(self.values[-passing]) if passing <= n else -np.inf
+        if not length:
+            return np.inf
+        foot, known = self.values[-length - 1], (self.n_top_users + 1) / 2
+        excess = self.values[-length:] - foot
+        scale = np.minimum(excess, 10 * np.median(excess) or np.inf).mean()  # Somebody may be enrolled twice.
+        fitted = foot + scale * known * (((length + 1) / (n + 1) / rate) ** (1 / known) - 1)
+        return float(max(fitted, self.values[-max(passing, 1)]))
+
+    @property
+    def n_pairs(self) -> int:
+        return self.n_users * (self.n_users - 1) // 2
+
+
+def _tail_length(n_values: int) -> int:
+    return min(max(n_values // 10, min(n_values // 2, 10)), _MOST_IN_TAIL)
+
+
+def least_fpir(n_users: int) -> float:
+    """Return the strictest rate that so many stand-ins can support.
+
+    >>> [round(least_fpir(n), 4) for n in (4, 5, 10, 100)]
+    [1.0, 0.04, 0.0089, 0.0005]
+    """
+    return max(0.8 / (n_users * (n_users - 1)), 0.05 / n_users) if n_users > 4 else 1.0
+
+
+@dataclass(frozen=True)
 class Gate:
     """A probe is named if its lead passes `threshold` and its first place is not shared."""
 
     rule: str
     threshold: float
     strangers: Array  # The stand-ins' leads, sorted.
+    fpir: float | None = None  # The share of strangers that it names, if the gallery could show that.
+    n_users: int = 0  # In the gallery when it was set.
+    impostors: Tail | None = None  # Scores against another user, for claims.
 
     @classmethod
-    def of(cls, rule: str, strangers: Array, mates: Array, fpir: float | None) -> Self:
-        """Let the share `fpir` of strangers through: by default a tenth, or less if mates are far ahead."""
-        strangers = np.sort(strangers)
-        mate = np.median(mates) if len(mates) and fpir is None else np.nan
-        share = fpir or (_STRICT_FPIR if mate > _OBVIOUS_LEAD else _DEFAULT_FPIR)
-        passing = int(share * (len(strangers) + 1))
-        threshold = strangers[-max(passing, 1)] if 0 < len(strangers) >= passing else -1.0
-        # Only a little of the way to the mates: real probes differ more than enrolled templates do.
-        stranger = np.median(strangers) if len(strangers) else 0.0
-        threshold = np.fmax(threshold, stranger + _GAP_SHARE * (mate - stranger))
-        return cls(rule, min(float(threshold), 1 - 1e-9), strangers)
+    def of(
+        cls,
+        rule: str,
+        strangers: Array,
+        stand_ins: Array,
+        fpir: float | None,
+        n_users: int,
+        impostors: Tail | None,
+        caution: float,
+    ) -> Self:
+        """Let the share `fpir` through. By default that is 1%, or in a tiny gallery a cautious guess at it.
 
-    @property
-    def fpir(self) -> float:
-        """The share of strangers that is expected to be named."""
-        n = len(self.strangers)
-        return float((self.strangers > self.threshold).sum() + 1) / (n + 1) if n else np.nan
+        The tail is fitted to -log(1 - lead), which has no upper limit. `caution` is on that scale too.
+        """
+        tail = Tail.of(-np.log1p(-np.minimum(strangers, 1 - 1e-9)), stand_ins)
+        rate, least = fpir or DEFAULT_FPIR, least_fpir(tail.n_users)
+        if rate >= least:
+            bar = tail.bar(rate) if rate < 1 else -np.inf
+        elif fpir:
+            raise InputError(
+                f"With {counted(tail.n_users, 'user')} to stand in for strangers, the gallery cannot keep "
+                f"an `fpir` of {fpir:g}. Ask for {_rounded_up(least):g}{' or more' * (least < 1)}, "
+                "enrol more users, or leave it out for a cautious threshold."
+            )
+        else:
+            bar = max(caution, 3 * tail.values.mean() if len(strangers) else 0) if n_users > 1 else np.inf
+            bar = max(min(tail.bar(rate), bar), tail.bar(least)) if least < 1 else bar
+        threshold = max(float(-np.expm1(-bar)), -1.0)
+        return cls(rule, threshold, np.sort(strangers), rate if rate >= least else None, n_users, impostors)
 
-    def accepts(self, candidates: Candidates) -> Array:
-        return np.asarray(_clear(candidates) & (leads(candidates, self.rule) > self.threshold))
-
-    def confidence(self, candidates: Candidates) -> Array:
+    def confidence(self, lead: Array) -> Array:
         """Return the share of strangers whose lead is smaller, continued to 0 and 1 at the leads 0 and 1."""
         knots = np.concatenate([[0], self.strangers, [1]])
-        shares = np.interp(leads(candidates, self.rule), knots, np.linspace(0, 1, len(knots)))
-        return np.where(_clear(candidates), shares, 0)
+        return np.asarray(np.interp(lead, knots, np.linspace(0, 1, len(knots))))
 
 
-def _clear(candidates: Candidates) -> Array:
-    return np.asarray(candidates.scores[:, 0] > candidates.scores[:, 1])
+def claim_threshold(impostors: Tail, fmr: float) -> float:
+    """Return the score that a false claim passes with chance `fmr`."""
+    least = min(0.2 / min(impostors.n_pairs, len(impostors.values)), 1) if impostors.n_users > 4 else 1
+    if fmr < least:
+        advice = f"Ask for {_rounded_up(least):g} or more, or enrol" if least < 1 else "Enrol"
+        raise InputError(
+            f"With {counted(impostors.n_users, 'user')} to stand in for impostors, the gallery cannot keep "
+            f"an `fmr` of {fmr:g}. {advice} more users."
+        )
+    return impostors.bar(fmr) if fmr < 1 else -np.inf
 
 
-def outsiders(roster: Roster, sampled: Array) -> Array:
-    """Return users that the matcher was not fitted on, if there are enough to stand in for strangers."""
-    others = np.delete(np.arange(len(roster)), sampled)
-    return others[spread(len(others), _MOST_OUTSIDERS if len(others) >= _FEWEST_OUTSIDERS else 0)]
-
-
-def rehearse(matcher: Matcher, rule: str, sample: Templates, with_strangers: bool) -> tuple[Array, Array]:
-    """Return the leads of strangers and of mates, each from a matcher that was not fitted on them."""
-    strangers, mates, rehearsal = [np.empty(0)], np.empty(0), Rehearsal.of(sample)
-    if len(rehearsal.mates):
-        mates = _leads(matcher, rule, rehearsal.gallery, rehearsal.probes)
-    if not with_strangers or sample.n_users <= 2:
-        return strangers[0], mates
-    owners, rows = sample.owners, _unshared(sample)
-    rows = rows[spread(len(rows), _MOST_STRANGERS)]
-    for fold in range(min(_FOLDS, sample.n_users)):
-        if len(absent := rows[owners[rows] % _FOLDS == fold]):
-            strangers.append(_leads(matcher, rule, sample.keep(owners % _FOLDS != fold), sample.rows(absent)))
-    return np.concatenate(strangers), mates
-
-
-def _unshared(sample: Templates) -> Array:
-    """Return the templates that no other user has too: somebody who is enrolled twice is no stranger."""
-    keys = [b"".join(part.tobytes() for part in parts) for parts in zip(*sample.views, strict=True)]
-    holders = Counter(key for key, _ in set(zip(keys, sample.owners.tolist(), strict=True)))
-    return np.flatnonzero([holders[key] == 1 for key in keys])
-
-
-def _leads(matcher: Matcher, rule: str, gallery: Templates, probes: list[Array]) -> Array:
-    matcher = matcher.refit(gallery)
-    return leads(matcher.search(matcher.enrol(gallery), probes, [rule], DEPTH)[rule], rule)
+def _rounded_up(rate: float) -> float:
+    step = 10 ** np.floor(np.log10(rate) - 1)
+    return float(np.ceil(rate / step) * step)

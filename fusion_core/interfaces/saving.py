@@ -36,6 +36,7 @@ TAGS = {
     # Galleries
     "EnrolledGallery": "identification.enrolled.EnrolledGallery",
     "Shelf": "identification.shelves.Shelf",
+    "Tail": "identification.strangers.Tail",
     "Gate": "identification.strangers.Gate",
     "GalleryOptions": "identification.matcher.GalleryOptions",
     "PaperMatcher": "identification.paper.PaperMatcher",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ FULL_AGREEMENT = 127
 _SIDE = 8  # A tile is 8 x 8 cells, so each of its bit planes is one word.
 _PLANES = 4
 _LANES = 128  # Templates compared at once: their words stay in the cache through all shifts.
+_BLUR, _SKETCH_STRIDE, _SKETCH_SHIFT = 1.6, 4, 3  # In cells.
+_SKETCH_LENGTH = 2**10  # Sketches hold whole numbers, whose products are exact in any order of summing.
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class AngleMap:
     def n_tiles(self) -> int:
         return self.width // (_SIDE * self.stride) ** 2
 
-    def windows(self, probes: Array, templates: Array, n_windows: int) -> Array:
+    def windows(self, probes: Array, templates: "Array | Packed", n_windows: int) -> Array:
         """Return distance[probe, template, window]: 0 if equal, and about 0.5 if unrelated or hidden.
 
         Windows are equal runs of tiles, so their mean is the same for any number of them.
@@ -50,14 +52,14 @@ class AngleMap:
         array([[[0., 0.]]], dtype=float32)
         """
         edges = np.linspace(0, self.n_tiles, n_windows + 1)[:, None]
-        shares = np.diff(np.clip(edges - np.arange(self.n_tiles), 0, 1), axis=0).T
-        shares = (shares * n_windows / self.n_tiles / (2 * FULL_AGREEMENT)).astype(np.float32)
-        packed = self.pack(templates)
-        distances = np.empty((len(probes), len(templates), n_windows), np.float32)
-        for rows in slices(len(probes), max(2**22 // (self.n_tiles * max(len(templates), 1)), 1)):
+        shares = np.diff(np.clip(edges - np.arange(self.n_tiles), 0, 1), axis=0).T.astype(np.float32)
+        packed = templates if isinstance(templates, Packed) else self.pack(templates)
+        distances = np.empty((len(probes), packed.size, n_windows), np.float32)
+        for rows in slices(len(probes), max(2**22 // (self.n_tiles * max(packed.size, 1)), 1)):
             differences = np.float32(FULL_AGREEMENT) - self.agreement(probes[rows], packed)
             np.matmul(differences.swapaxes(1, 2), shares, out=distances[rows])
-        return distances
+        # Scaled last, so that whole tiles add up exactly, whatever else is compared at the same time.
+        return distances * np.float32(n_windows / self.n_tiles / (2 * FULL_AGREEMENT))
 
     def pack(self, maps: Array) -> "Packed":
         """Prepare maps[map, cell] for `agreement`."""
@@ -85,6 +87,32 @@ class AngleMap:
             )
         return result
 
+    def sketch(self, maps: Array) -> Array:
+        """Return a few hundred numbers for each map: its angles as vectors, blurred and thinned out."""
+        return self._sketches(maps, [0], [0])[:, 0]
+
+    def likeness(self, probes: Array, sketches: Array) -> Array:
+        """Return [probe, template]: a rough agreement, several times cheaper than the real one."""
+        shifts = [
+            _SKETCH_SHIFT * np.arange(-(far // _SKETCH_SHIFT), far // _SKETCH_SHIFT + 1) for far in self.reach
+        ]
+        shifted = self._sketches(probes, *shifts)
+        products = shifted.reshape(-1, shifted.shape[2]) @ sketches.T
+        return np.asarray(products.reshape(*shifted.shape[:2], -1).max(1))
+
+    def _sketches(self, maps: Array, downs: Any, rights: Any) -> Array:
+        """Return sketches[map, shift, value]."""
+        turns = np.exp(2j * np.pi * np.arange(self.levels) / self.levels)
+        parts = np.array([[0, *turns.real], [0, *turns.imag]], np.float32)
+        vectors = parts.take(maps.astype(np.uint8), 1, mode="clip").reshape(2, -1, *self.shape)
+        rows, columns = _blurs(self.shape[0], downs, False), _blurs(self.shape[1], rights, self.wraps)
+        blurred = (rows @ vectors @ columns.T).reshape(
+            2, len(maps), len(downs), -1, len(rights), len(columns) // len(rights)
+        )
+        sketches = blurred.transpose(1, 2, 4, 0, 3, 5).reshape(len(maps), len(downs) * len(rights), -1)
+        lengths = np.sqrt(np.einsum("msv,msv->ms", sketches, sketches))[:, :, None]
+        return np.asarray(np.rint(sketches * (_SKETCH_LENGTH / np.maximum(lengths, 1e-6))))
+
     @cached_property
     def _corners(self) -> Array:
         """Each tile's first row and column. Tiles go column by column, so an iris's windows are sectors."""
@@ -106,6 +134,17 @@ class AngleMap:
 class Packed(NamedTuple):
     words: Array  # [block, tile, plane, lane]
     size: int
+
+    def take(self, maps: Array) -> "Packed":
+        blocks, lanes = np.divmod(np.resize(maps, (-(-len(maps) // _LANES), _LANES)), _LANES)
+        return Packed(np.ascontiguousarray(self.words[blocks, :, :, lanes].transpose(0, 2, 3, 1)), len(maps))
+
+
+def _blurs(size: int, shifts: Any, wraps: bool) -> Array:
+    """Return weights[shift and point, cell]: a Gaussian round each of a sketch's points along one axis."""
+    points = np.add.outer(shifts, np.arange(_SKETCH_STRIDE // 2, size, _SKETCH_STRIDE)).reshape(-1, 1)
+    apart = (np.arange(size) - points + size // 2) % size - size // 2 if wraps else np.arange(size) - points
+    return np.asarray(np.exp(-0.5 * (apart / _BLUR) ** 2) * (abs(apart) < 4 * _BLUR), np.float32)
 
 
 IRIS_CODE = AngleMap((16, 256), levels=4, reach=(0, 16), slack=(0, 2), wraps=True)

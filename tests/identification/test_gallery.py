@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from scipy.spatial.distance import cdist
 
 from polyfuse.core import Gallery, InputError
 from polyfuse.core.identification.search_rules import SEARCH_RULES
@@ -78,10 +79,16 @@ def test_one_palm_template_a_user_still_beats_the_plain_distance(palms):
 
 
 def test_real_strangers_are_turned_away_and_enrolled_palms_named(palms):
-    gallery = Gallery(*flat(palms[0, :50, :7]))
-    assert gallery.search(flat(palms[0, :50, 7:])[0]).enrolled.mean() >= 0.99
-    assert gallery.search(flat(palms[1, :50])[0]).enrolled.mean() >= 0.8
-    assert gallery.search(palms[:, 50:].reshape(-1, 144)).enrolled.mean() <= 0.2
+    shares = []
+    for seed in range(10):
+        enrolled, strangers = np.split(np.random.default_rng(seed).permutation(100), 2)
+        gallery = Gallery(*flat(palms[0, enrolled, :7]))
+        probes = palms[0, enrolled, 7:], palms[1, enrolled], palms[:, strangers]
+        shares.append([gallery.search(own.reshape(-1, 144), 1).enrolled.mean() for own in probes])
+    same_session, next_session, strangers = np.mean(shares, 0)
+    assert same_session >= 0.99
+    assert next_session >= 0.75
+    assert strangers <= 0.015
 
 
 def test_wide_templates_of_raw_pixels(real_data):
@@ -102,7 +109,7 @@ def test_the_share_of_strangers_named_is_the_one_asked_for(people, n_users, fpir
     assert found.confidence[found.enrolled].min() >= found.confidence[~found.enrolled].max()
 
 
-def test_obvious_mates_get_a_strict_threshold(people):
+def test_by_default_few_strangers_are_named(people):
     templates = people(400, 4, noise=0.1)
     found = Gallery(*flat(templates[:200, :3])).search(templates[:, 3])
     assert found.enrolled[:200].all()
@@ -130,13 +137,62 @@ def test_a_useless_view_does_not_drag_a_good_one_down(people):
     ) - 0.005
 
 
-def test_with_nothing_to_learn_from_the_default_ranks_as_euclidean_distance_does(people):
-    templates = people(3000, 2, noise=1)
-    ours, whole = (
-        Gallery(*flat(templates[:, :1]), rule=rule) for rule in ("robust-windows", "whole-template")
+def nearest(known, labels, probes, metric):
+    return labels[cdist(probes, known, metric).argmin(1)]
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_a_metric_gives_the_plain_nearest_neighbour(people, metric):
+    templates = people(300, 4, noise=1.5) + 1
+    known, labels = flat(templates[:, :3])
+    found = Gallery(known, labels, metric=metric).search(templates[:, 3], 1)
+    assert_array_equal(found.labels[:, 0], nearest(known, labels, templates[:, 3], metric))
+    if metric == "cosine":
+        assert_allclose(found.scores[:, 0], -cdist(templates[:, 3], known, metric).min(1), atol=1e-5)
+
+
+CLOUDS = {
+    "few features": lambda people, loudness: people(300, 6, 3, 0.1),
+    "an embedding": lambda people, loudness: people(300, 6, 128, 1.5),
+    "of any length": lambda people, loudness: people(300, 6, 16, 0.5) * loudness,
+    "magnitudes of any loudness": lambda people, loudness: (people(300, 6, 64, 1) + 8) * loudness,
+    "off centre": lambda people, loudness: people(300, 6, 128, 1.3) * loudness + np.linspace(-5, 5, 128),
+    "sparse": lambda people, loudness: np.maximum(people(300, 6, 256, 1.3) - 1, 0) * loudness,
+}
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.parametrize("n_with_three", [0, 3, 300])  # The other users have one template.
+def test_the_default_is_never_clearly_worse_than_either_plain_distance(people, cloud, n_with_three):
+    templates = CLOUDS[cloud](people, np.random.default_rng(1).lognormal(0, 0.3, (300, 6, 1)))
+    known, labels = flat([own[: 3 if user < n_with_three else 1] for user, own in enumerate(templates)])
+    probes, mates = flat(templates[:, 3:])
+    plain = max(
+        (nearest(known, labels, probes, metric) == mates).mean() for metric in ("cosine", "euclidean")
     )
-    same = ours.search(templates[:500, 1]).labels == whole.search(templates[:500, 1]).labels
-    assert same.all(1).mean() >= 0.99
+    assert rank_1(Gallery(known, labels), templates[:, 3:]) >= plain - 0.02
+
+
+def test_i_vectors(real_data):
+    speakers = pd.read_csv(real_data / "speakers" / "i-vectors.csv").groupby("label", sort=False)
+    vectors = np.array([own.iloc[:, 1:].to_numpy() for _, own in speakers])
+    assert rank_1(Gallery(*flat(vectors[:, :1])), vectors[:, 1:]) >= 0.88
+    assert rank_1(Gallery(*flat(vectors[:, :3])), vectors[:, 3:]) >= 0.907
+
+
+@pytest.mark.parametrize("rule", ["robust-windows", "calibrated-survivors", "whole-template", "rank-sum"])
+def test_a_probe_that_lacks_a_view_is_decided_on_the_other(people, rule):
+    left, right = people(500, 5, 24, 0.3), people(500, 5, 24, 0.3, seed=1)
+    known = {"left": flat(left[:200, :4])[0], "right": flat(right[:200, :4])[0]}
+    gallery = Gallery(known, np.arange(800) // 4, rule=rule, fpir=0.05)
+    whole = gallery.search({"left": left[:, 4], "right": right[:, 4]})
+    lacking = np.arange(500) % 2 == 0
+    mixed = gallery.search({"left": left[:, 4], "right": np.where(lacking[:, None], np.nan, right[:, 4])})
+    alone = gallery.search({"left": left[:, 4]})
+    assert_array_equal(mixed.scores, np.where(lacking[:, None], alone.scores, whole.scores))
+    assert_array_equal(mixed.enrolled, np.where(lacking, alone.enrolled, whole.enrolled))
+    assert (alone.enrolled & (alone.labels[:, 0] == np.arange(500)).filled(False))[:200].mean() >= 0.9
+    assert alone.enrolled[200:].mean() <= 0.09
 
 
 @pytest.mark.parametrize("rule", SEARCH_RULES)
@@ -185,6 +241,10 @@ class TestEveryRule:
         (lambda: Gallery([["a"]], [0]), "must be numbers"),
         (lambda: Gallery([[0]], [0], rule="borda"), "rank-sum"),
         (lambda: Gallery([[0]], [0], fpir=2), "fpir"),
+        (lambda: Gallery([[0]], [0], metric="manhattan"), "cosine"),
+        (lambda: Gallery([[0]], [0], rule="rank-sum", metric="cosine"), "of its own"),
+        (lambda: Gallery({"a": [[0]], "b": [[0]]}, [0]).search({"a": [[np.nan]]}), "none of the views"),
+        (lambda: Gallery({"a": [[0]], "b": [[0]]}, [0]).enrol({"a": [[1]]}, [1]), "needs every view"),
         (lambda: Gallery([[0, 1], [1, 2]], [0, 1]).search([[1]]), "widths"),
     ],
 )

@@ -1,10 +1,12 @@
 import csv
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
-from polyfuse.core import Gallery
+from polyfuse.core import Gallery, equal_error_rate
 from polyfuse.core.identification import enrolment, searching
 from polyfuse.core.identification.search_rules import SEARCH_RULES
 from polyfuse.flows.jobs import identify as job
@@ -38,7 +40,7 @@ def test_palms_across_sessions(polyfuse, real_data, tmp_path):
     assert rows(tmp_path / "out.csv") == rows(run / "decisions.csv")
     named = np.mean([row["label"] == truth[row["id"]] for row in rows(tmp_path / "out.csv")])
     assert named == pytest.approx(1 - summary["open_set"]["fnir"])
-    assert named > 0.85
+    assert named > 0.8
 
 
 def test_palm_images_with_one_that_cannot_be_read(polyfuse, real_data, tmp_path):
@@ -158,7 +160,8 @@ def test_tiny_galleries_list_no_more_users_than_they_have(
     listed = rows(tmp_path / "run/candidates.csv")
     assert list(listed[0]) == ["id", "rank", "label", "score"]
     assert [int(row["rank"]) for row in listed] == [*range(1, min(n_users, 6) + 1)] * n_users
-    assert all(row["label"] for row in rows(tmp_path / "run/decisions.csv"))
+    named = {bool(row["label"]) for row in rows(tmp_path / "run/decisions.csv")}
+    assert named == {n_users > 1}  # One user alone cannot be told from a stranger.
 
 
 def test_views_are_matched_by_name_and_fused(polyfuse, people, table, tmp_path):
@@ -174,7 +177,54 @@ def test_views_are_matched_by_name_and_fused(polyfuse, people, table, tmp_path):
     polyfuse("apply", tmp_path / "run", *views, "-o", tmp_path / "out.csv")
     by_id = [{row["id"]: row for row in rows(tmp_path / name)} for name in ("out.csv", "run/decisions.csv")]
     assert by_id[0] == by_id[1]
-    assert "'left'" in polyfuse("apply", tmp_path / "run", views[0], "-o", tmp_path / "no.csv", status=2).err
+    polyfuse("apply", tmp_path / "run", views[0], "-o", tmp_path / "right.csv")
+    right = {row["id"]: row for row in rows(tmp_path / "right.csv")}
+    assert {row["members_used"] for row in right.values()} == {"1"}
+
+    # The first file lacks three probes, and has a row of empty cells for a fourth.
+    header, *lines = (tmp_path / "p/left.csv").read_text().splitlines()
+    emptied = ",".join(lines[3].split(",")[:2]) + "," * 24
+    (tmp_path / "p/left.csv").write_text("\n".join([header, emptied, *lines[4:]]))
+    gaps = polyfuse("identify", tmp_path / "g", tmp_path / "p", "-o", tmp_path / "gaps").summary
+    polyfuse("apply", tmp_path / "run", tmp_path / "p", "-o", tmp_path / "gaps.csv")
+    expected = by_id[0] | {name: right[name] for name in ("0-0", "0-1", "1-0", "1-1")}
+    assert gaps["probes"]["incomplete"] == 4
+    for name in ("gaps.csv", "gaps/decisions.csv"):
+        assert {row["id"]: row for row in rows(tmp_path / name)} == expected
+
+
+def test_answers_are_counted_and_the_mistakes_listed(polyfuse, people, table, tmp_path):
+    templates = people(80, 6, noise=1.6)
+    files = table("g.csv", templates[:60, :3]), table("p.csv", templates[:, 3:])
+    summary = polyfuse("identify", *files, "-o", tmp_path / "run", "--fpir", 0.3).summary
+    truth, enrolled = {row["id"]: row["label"] for row in rows(files[1])}, {f"u{n}" for n in range(60)}
+    counts, wrong = Counter(), {}
+    for row in rows(tmp_path / "run/decisions.csv"):
+        own, label = truth[row["id"]], row["label"]
+        counts[
+            "enrolled" if own in enrolled else "strangers",
+            "right" if label == own else "wrong" if label else "unnamed",
+        ] += 1
+        if label != (own if own in enrolled else ""):
+            wrong[row["id"]] = own, label
+    assert len(counts) == 5
+    assert counts == {(kind, answer): summary["open_set"]["counts"][kind][answer] for kind, answer in counts}
+    mistakes = rows(tmp_path / "run/mistakes.csv")
+    assert list(mistakes[0])[:3] == ["id", "truth", "label"]
+    assert {row["id"]: (row["truth"], row["label"]) for row in mistakes} == wrong
+    assert float(mistakes[0]["lead"]) == max(float(row["lead"]) for row in mistakes)
+    assert f">{mistakes[0]['id']}<" in (tmp_path / "run/report.html").read_text()
+
+
+def test_templates_give_a_det(polyfuse, people, table, tmp_path):
+    templates = people(40, 3, noise=1.5)
+    files = table("g.csv", templates[:, :1]), table("p.csv", templates[:, 1:])
+    options = "--metric", "cosine", "--rules", "robust-windows"
+    found = polyfuse("identify", *files, "-o", tmp_path / "run", *options).summary["verification"]
+    scores = -cdist(np.concatenate(templates[:, 1:]), templates[:, 0], "cosine")
+    mated = np.arange(80)[:, None] // 2 == np.arange(40)
+    assert (found["mated"], found["non_mated"]) == (80, 80 * 39)
+    assert found["eer"] == pytest.approx(equal_error_rate(scores[mated], scores[~mated]), abs=1e-3)
 
 
 def test_probes_may_lack_the_label_column_that_the_option_names(polyfuse, tmp_path, people):

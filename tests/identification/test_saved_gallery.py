@@ -18,7 +18,7 @@ BASE_KEYS = {"recommended", "fuse", "kept", "estimate", "interval", "metric", "p
 def test_a_saved_gallery_answers_alike_when_loaded_and_applied(polyfuse, people, table, tmp_path, rule):
     templates, run = people(40, 4), tmp_path / "run"
     names = pd.Series([f"u{user}" for user in range(30)]).repeat(3)
-    gallery, probes = Gallery(np.concatenate(templates[:30, :3]), names, rule=rule), templates[:, 3]
+    gallery, probes = Gallery(np.concatenate(templates[:30, :3]), names, rule=rule, fpir=0.2), templates[:, 3]
     gallery.save(run)
     loaded = load(run)
     assert isinstance(loaded, Gallery)

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from twins import images as twin
 
 from polyfuse.core.errors import InputError
+from polyfuse.core.identification import robust
+from polyfuse.core.identification.enrolment import Templates
 from polyfuse.core.members import templates
 from polyfuse.core.members.distances import DISTANCES, IRIS_CODE, AngleMap
 from polyfuse.core.members.family import Training, View
@@ -92,3 +94,21 @@ def test_members_answer_with_the_nearest_template_that_trained(leave_out, memo_b
                 expected[cell] = max(expected[cell], agreement[other, row, family.positions[member]].mean())
         assert_allclose(scores, expected, atol=1e-6)
         assert_array_equal(ranking, np.argsort(-scores, axis=2, kind="stable")[..., :2])
+
+
+@pytest.mark.parametrize("name", DISTANCES)
+def test_a_coded_gallery_is_searched_through_a_shortlist_with_exact_scores(name, monkeypatch):
+    monkeypatch.setattr(robust, "_CODED_TEMPLATES", 1)
+    distance, rng = DISTANCES[name], np.random.default_rng(0)
+    coarse = rng.integers(1, distance.levels + 1, (150, distance.shape[0] // 4, distance.shape[1] // 4))
+    maps = coarse.repeat(4, 1).repeat(4, 2).astype(np.uint8)
+    shifts = rng.integers(-np.array(distance.reach), np.array(distance.reach) + 1, (30, 2))
+    probes = np.array([np.roll(own, shift, (0, 1)).ravel() for own, shift in zip(maps, shifts, strict=False)])
+    known = maps.reshape(150, -1)
+    matcher = robust.RobustMatcher([View("code", distance.width, name)], [None], [1.0])
+    block = matcher.enrol(Templates([known], np.arange(151)))
+    found = matcher.search(block, [probes], ["robust-windows"], 5)["robust-windows"]
+    assert found.users[:, 0].tolist() == list(range(30))
+    assert found.work == 30 * 32
+    everyone = -distance.windows(probes, known, 1)[:, :, 0]
+    np.testing.assert_array_equal(found.scores, np.take_along_axis(everyone, found.users, 1))

@@ -3,39 +3,39 @@
 import numpy as np
 
 from polyfuse.core.errors import counted, listing
-from polyfuse.core.identification.enrolled import EnrolledGallery
 from polyfuse.core.identification.identifying import Identification
-from polyfuse.core.identification.search_rules import SEARCH_RULES
+from polyfuse.core.identification.search_rules import SEARCH_RULES, any_windowed
+from polyfuse.core.interfaces.model import Columns
 from polyfuse.core.matchers.det import Det
 from polyfuse.flows.report.model import Axis, Block, Curves, Findings, Report, Section, Table, percent, span
+from polyfuse.flows.report.pages.identify_gallery import gate_warnings, saved_section, size_of
+from polyfuse.flows.report.text import with_flags
 
+_MOST_MISTAKES, _LEADING_MISTAKES = 100, 10
+_LEADING_RULES = ("whole-template", "rank-sum", "survivors")  # The plain distance, and the paper's own.
 _RANK_1 = Axis("Rank-1", percent=True)
 
 
 def identify_report(found: Identification) -> Report:
-    findings, curves = found.findings, found.curves
-    gallery, probes = findings["gallery"], findings["probes"]
-    sections = []
+    findings, probes = found.findings, found.findings["probes"]
+    sections = [_answers(findings)]
+    if found.mistakes and len(found.mistakes["id"]):
+        sections.append(_mistakes(found.mistakes))
+    if probes["unlabelled"]:
+        sections.append(_leads(found))
+    sections.append(saved_section(found.gallery))
     if probes["enrolled"]:
-        sections += [_rules(findings), _cmc(findings), _open_set(findings, curves)]
+        sections += [_rules(findings), _cmc(findings), _open_set(findings, found.curves)]
+    if found.claims:
+        sections.append(_claims(findings["verification"], found.claims))
     if "views" in findings:
         sections.append(_views(findings))
-    if "sweeps" in findings:
-        sections.append(_sweeps(findings))
-    if "window_choice" in findings:
-        sections.append(_window_choice(findings["window_choice"]))
-    title = (
-        f"{counted(probes['count'], 'probe')} against {counted(gallery['users'], 'user')} "
-        f"({counted(gallery['templates'], 'template')})"
-    )
-    return Report(title, _verdict(findings), _details(findings), _warnings(found), sections)
-
-
-def gallery_report(gallery: EnrolledGallery) -> Report:
-    """For a gallery that has met no probes."""
-    size = gallery.description()["gallery"]
-    holds = f"{counted(size['users'], 'user')} ({counted(size['templates'], 'template')})"
-    return Report("Gallery", f"The gallery holds {holds}, and is searched by {gallery.rule_name}.")
+    if probes["enrolled"] or any_windowed([findings["recommended"]]):
+        sections += [_sweeps(findings)] if "sweeps" in findings else []
+        sections += [_window_choice(findings["window_choice"])] if "window_choice" in findings else []
+    title = f"{counted(probes['count'], 'probe')} against {size_of(found.gallery)}"
+    details, warnings = (list(map(with_flags, said)) for said in (_details(found), _warnings(found)))
+    return Report(title, _verdict(findings), details, warnings, sections)
 
 
 def _verdict(findings: Findings) -> str:
@@ -50,34 +50,76 @@ def _verdict(findings: Findings) -> str:
     )
 
 
-def _details(findings: Findings) -> list[str]:
-    gate, survivors = findings["open_set"], findings.get("survivor_list")
+def _details(found: Identification) -> list[str]:
+    gate = found.findings["open_set"]
+    enrolled, strangers = gate["counts"]["enrolled"], gate["counts"]["strangers"]
     details = []
-    if gate["stand_ins"]:
+    if named := enrolled["named"] + strangers["named"]:
+        wrong = enrolled["wrong"] + strangers["wrong"]
+        whose = f": {strangers['wrong']:,} for strangers, and {enrolled['wrong']:,} for enrolled users"
         details.append(
-            f'The threshold for "not enrolled" comes from the gallery alone, where it turns away '
-            f"{percent(1 - gate['expected_fpir'], 0)} of {gate['stand_ins']:,} stand-in strangers."
+            f"Of the {counted(named, 'name')} that it gives to labelled probes, {wrong:,} "
+            f"{'is' if wrong == 1 else 'are'} wrong{whose * bool(strangers['wrong'])}."
         )
-    if gate["fpir"] is not None:
+    if gate["expected_fpir"] and gate["expected_fpir"] < 1:
+        details.append(f"Its threshold is set to name {percent(gate['expected_fpir'])} of strangers at most.")
+    if enrolled["unnamed"] and gate["threshold"] >= 0:
         details.append(
-            f"It turned away {percent(1 - gate['fpir'])} of {findings['probes']['strangers']:,} real ones."
+            f"That leaves {counted(enrolled['unnamed'], 'probe')} of enrolled users unnamed. "
+            "If no probe can be a stranger, an `fpir` of 1 names them all."
         )
-    if gate["fnir"] is not None and gate["threshold"] >= 0:
-        details.append(
-            f"With the threshold, {percent(1 - gate['fnir'])} of enrolled probes are named rightly and "
-            f"{percent(gate['misnamed'])} wrongly. If no probe can be a stranger, --fpir 1 names them all."
-        )
-    if survivors:
-        figures, bound = findings["rules"]["calibrated-survivors"], survivors["loss_bound"]
-        sentence = (
-            f"calibrated-survivors skipped {percent(1 - figures['distances_computed'], 0)} of the distance "
-            f"computations. It drops the true user at most {percent(bound)} of the time if probes vary as "
-            "enrolled templates do"
-        )
-        if (dropped := figures.get("dropped", 0)) > bound:
-            sentence += f"; on these probes it dropped {percent(dropped)}"
-        details.append(f"{sentence}.")
-    return [*details, "candidates.csv holds the ranked lists, and decisions.csv the answers."]
+    files = "candidates.csv holds the ranked lists, and decisions.csv the answers."
+    return [*details, files + " mistakes.csv lists what went wrong." * bool(found.mistakes)]
+
+
+def _answers(findings: Findings) -> Section:
+    def cell(count: int | None, total: int) -> str:
+        return "-" if count is None else f"{count:,} ({percent(count / total)})"
+
+    counts, rows = findings["open_set"]["counts"], []
+    for kind, title in {
+        "enrolled": "Enrolled users",
+        "strangers": "Strangers",
+        "unlabelled": "Unlabelled",
+    }.items():
+        if total := findings["probes"][kind]:
+            own = counts[kind] | ({"right": None} if kind == "strangers" else {})
+            rows.append(
+                [
+                    title,
+                    f"{total:,}",
+                    *(cell(own.get(key), total) for key in ("named", "right", "wrong", "unnamed")),
+                ]
+            )
+    table = Table(["Probes of", "Count", "Named", "Rightly", "Wrongly", "Unnamed"], rows)
+    return Section("Answers", [table], headline=True)
+
+
+def _mistakes(mistakes: Columns) -> Section:
+    count, names = len(mistakes["id"]), ("id", "mistake", "truth", "nearest", "lead")
+    rows = [
+        [*("" if cell is None else str(cell) for cell in cells), f"{lead:.3f}"]
+        for *cells, lead in zip(*(mistakes[name][:_MOST_MISTAKES].tolist() for name in names), strict=True)
+    ]
+    note = (
+        "Wrong names come first, the surest at the top. Then come enrolled users who got no name, from the "
+        f"smallest lead. mistakes.csv has {'them' if count == len(rows) else f'all {count:,}'}."
+    )
+    table = Table(
+        ["Probe", "Mistake", "Truth", "Nearest user", "Lead"], rows, leading=range(_LEADING_MISTAKES)
+    )
+    return Section("Mistakes", [table, note], unfolded=True)
+
+
+def _leads(found: Identification) -> Section:
+    gate, lead = found.gallery.gate, found.decisions["lead"]
+    shares = np.linspace(0, 1, 201)
+    groups = {"Probes": lead, "Stand-in strangers": gate.strangers}
+    lines = {name: (np.quantile(own, shares), 1 - shares) for name, own in groups.items() if len(own)}
+    axes = Axis("Lead"), Axis("Share with a larger lead", percent=True)
+    chart = Curves(*axes, lines, "Probes", x_marks={"threshold": max(gate.threshold, 0)})
+    note = "Enrolled users lie to the right of the strangers. Probes beyond the threshold are named."
+    return Section("How far ahead the best user is", [chart, note], unfolded=True)
 
 
 def _warnings(found: Identification) -> list[str]:
@@ -104,41 +146,64 @@ def _warnings(found: Identification) -> list[str]:
             f"{counted(len(failed), 'gallery sample')} failed to enrol "
             f"({listing(one['id'] for one in failed)})."
         )
-    if not findings["open_set"]["stand_ins"]:
-        warnings.append("The gallery has too few distinct users to say how often a stranger is named.")
+    if counts["incomplete"]:
+        warnings.append(
+            f"A view is missing from {counted(counts['incomplete'], 'probe')}, which the others decided: "
+            "see the column members_used."
+        )
+    warnings += gate_warnings(found.gallery)
     return warnings + [f"{name} did not run: {reason}." for name, reason in found.not_run.items()]
 
 
 def _rules(findings: Findings) -> Section:
-    rules = findings["rules"]
-    last = len(rules[findings["recommended"]]["cmc"])
+    rules, saved = findings["rules"], findings["recommended"]
     rows = [
         [
             name,
             percent(figures["accuracy"]),
             span(figures["interval"]),
             percent(figures["cmc"][-1]),
-            percent(figures["fnir_at_fpir"]["0.1"]),
-            percent(figures["coverage"]),
+            percent(figures["fnir_at_fpir"]["0.01"]),
         ]
         for name, figures in rules.items()
     ]
-    columns = ["Rule", "Rank-1", "95% interval", f"In first {last}", "FNIR at FPIR 10%", "Coverage"]
-    note = (
+    columns = ["Rule", "Rank-1", "95% interval", f"In first {len(rules[saved]['cmc'])}", "FNIR at FPIR 1%"]
+    leading = [row for row, name in enumerate(rules) if name in _LEADING_RULES]
+    blocks: list[Block] = [
+        Table(columns, rows, highlight=0, leading=leading),
         "The first rule is the saved one; nothing was chosen on the probes. A tie for first place is a miss."
+        + _sampling(findings),
+        " ".join(f"{name}: {SEARCH_RULES[name].summary}" for name in rules),
+    ]
+    if survivors := findings.get("survivor_list"):
+        figures = rules["calibrated-survivors"]
+        blocks.append(
+            f"calibrated-survivors skipped {percent(1 - figures['distances_computed'], 0)} of the distance "
+            f"computations. It drops the true user at most {percent(survivors['loss_bound'])} of the time if "
+            f"probes vary as enrolled templates do; on these probes it dropped {percent(figures['dropped'])}."
+        )
+    return Section("Rules", blocks, headline=True)
+
+
+def _sampling(findings: Findings) -> str:
+    fewest = min(figures["probes"] for figures in findings["rules"].values())
+    if fewest == findings["probes"]["count"]:
+        return ""
+    return (
+        f" Only the saved rule, on all views, ran on every probe. The rest ran on a sample of {fewest:,}, "
+        "since they compare every pair of codes. Those named in --rules run on all."
     )
-    methods = " ".join(f"{name}: {SEARCH_RULES[name].summary}" for name in rules)
-    return Section("Rules", [Table(columns, rows, highlight=0), note, methods], headline=True)
 
 
 def _cmc(findings: Findings) -> Section:
     curves = {name: np.asarray(figures["cmc"]) for name, figures in findings["rules"].items()}
     lines = {name: (np.arange(1, len(curve) + 1), curve) for name, curve in curves.items()}
-    return Section("Cumulative match", [Curves(Axis("Rank"), Axis("Right user found", percent=True), lines)])
+    axes = Axis("Rank"), Axis("Right user found", percent=True)
+    return Section("Cumulative match", [Curves(*axes, lines, findings["recommended"])])
 
 
 def _open_set(findings: Findings, curves: dict[str, Det]) -> Section:
-    n_strangers = findings["probes"]["strangers"]
+    n_strangers, gate = findings["probes"]["strangers"], findings["open_set"]
     note = (
         f"The strangers are the {n_strangers:,} probes whose label is not in the gallery."
         if n_strangers
@@ -147,7 +212,25 @@ def _open_set(findings: Findings, curves: dict[str, Det]) -> Section:
     # The first point accepts even the probes whose user is not ranked first.
     lines = {name: (curve.fmr[1:], curve.fnmr[1:]) for name, curve in curves.items()}
     axes = Axis("Strangers named (FPIR)", "log", True), Axis("Enrolled probes missed (FNIR)", percent=True)
-    return Section("Open-set search", [Curves(*axes, lines), note])
+    saved = {"saved threshold": (gate["fpir"], gate["fnir"])} if n_strangers else {}
+    return Section("Open-set search", [Curves(*axes, lines, findings["recommended"], saved), note])
+
+
+def _claims(figures: Findings, det: Det) -> Section:
+    axes = Axis("False match rate", "probit", True), Axis("False non-match rate", "probit", True)
+    chart = Curves(*axes, {"DET": (det.fmr, det.fnmr)}, "DET", {"EER": (det.eer, det.eer)})
+    rows = [
+        [percent(float(fmr), 2), percent(fnmr, 2)]
+        for fmr, fnmr in figures["fnmr_at_fmr"].items()
+        if fnmr is not None
+    ]
+    note = (
+        f"Probes claimed to be their own user ({counted(figures['mated'], 'true claim')}) and then others "
+        f"({counted(figures['non_mated'], 'false claim')}). The equal error rate is {percent(det.eer, 2)}. "
+        "These thresholds are read off the probes; polyfuse verify takes its own from the gallery."
+    )
+    table = [Table(["False match rate", "False non-match rate"], rows)] if rows else []
+    return Section("Verification (DET)", [note, chart, *table])
 
 
 def _views(findings: Findings) -> Section:
@@ -155,7 +238,7 @@ def _views(findings: Findings) -> Section:
     rows = [
         [name, *(percent(rules.get(name, {}).get("accuracy")) for rules in scopes.values())] for name in names
     ]
-    return Section("Rank-1 by view", [Table(["Rule", *scopes], rows, highlight=0)], headline=True)
+    return Section("Rank-1 by view", [Table(["Rule", *scopes], rows, highlight=0)])
 
 
 def _sweeps(findings: Findings) -> Section:
