@@ -8,6 +8,7 @@ seen, and with one trial a subject it is Clopper and Pearson's.
 from functools import lru_cache
 
 import numpy as np
+from scipy.special import stdtrit
 
 from polyfuse.core.codes import Array
 from polyfuse.core.splits import random_stream
@@ -32,6 +33,16 @@ def open_limits(resampled: Array, n_subjects: int, seed: int = 0, step: float = 
 def _one_more(n_subjects: int, seed: int, count: int) -> tuple[Array, Array]:
     rng = random_stream(seed, _STREAM, 1)
     return rng.beta(1, n_subjects, count), rng.standard_exponential(count)
+
+
+def unsureness(parts: Array, level: float) -> float:
+    """Return by how much to widen a spread that is made up of these independent parts.
+
+    It is itself unsure when a few of them make up most of it (Satterthwaite's degrees of freedom).
+    """
+    squares = parts**2
+    freedom = max(float(squares.sum()) ** 2 / max(float(squares @ squares), 1e-300), 2)
+    return float(stdtrit(freedom, level) / stdtrit(np.inf, level))
 
 
 def subject_weights(n_subjects: int, seed: int) -> Array:

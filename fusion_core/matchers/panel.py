@@ -18,7 +18,7 @@ from polyfuse.core.reduction import slices
 from polyfuse.core.splits import Resampling
 
 TRIAL_LABELS = np.array(["non-mated", "mated"])
-_FEWEST_TRIALS, _MOSTLY = 10, 0.9
+_FEWEST_TRIALS, _MOSTLY = 10, 0.95
 _HELD_SCORES = 2**22  # A panel up to this size is read once, and then held.
 
 
@@ -124,17 +124,19 @@ class Population:
 
 
 def _links_show_subjects(probes: Array, references: Array, truth: Array) -> tuple[bool, bool]:
-    """Tell whether mated pairs link nearly all mated samples into whole subjects, and the others too.
+    """Tell whether mated pairs link samples into whole subjects, and those of non-mated pairs too.
 
     In a sparse list one subject falls into many fragments, each of which takes part in only a few trials.
     """
     size, apart = max(probes.max(), references.max()) + 1, probes != references
     trials = np.bincount(probes, minlength=size) + np.bincount(references[apart], minlength=size)
-    whole = (trials >= _FEWEST_TRIALS) & (np.bincount(probes[truth == 1], minlength=size) > 0)
-    shown = whole[probes] & whole[references]
-    kinds = (shown[chosen] for chosen in (truth == 1, truth == 0))
-    mated, non_mated = (bool(own.sum() >= _MOSTLY * len(own)) for own in kinds)
-    return mated, mated and non_mated
+    linked = np.bincount(probes[truth == 1], minlength=size) > 0
+    whole = linked & (trials >= _FEWEST_TRIALS)
+    known, others = (
+        bool(whole.sum() >= _MOSTLY * linked.sum()),
+        (whole[probes] & whole[references])[truth == 0],
+    )
+    return known, known and bool(others.sum() >= _MOSTLY * len(others))
 
 
 class Panel:

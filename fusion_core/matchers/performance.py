@@ -12,7 +12,7 @@ from polyfuse.core.matchers.breakdown import Counted, count_errors
 from polyfuse.core.matchers.calibration import fit_calibration
 from polyfuse.core.matchers.comparisons import Scored, Searches
 from polyfuse.core.matchers.det import Det, OperatingPoint
-from polyfuse.core.matchers.intervals import open_limits
+from polyfuse.core.matchers.intervals import open_limits, unsureness
 from polyfuse.core.matchers.losses import RAW, Loss, losses_of
 from polyfuse.core.matchers.search_errors import cmc, open_set_det
 from polyfuse.core.matchers.verification import Verification
@@ -135,7 +135,9 @@ def estimates_of(tests: list[Figures], weights: Array, n_subjects: int, seed: in
     for name in (name for name in tests[0].losses if name not in found):
         losses = [vars(one.losses[name]).values() for one in tests]
         value, influence, step = (np.mean(own, axis=0) for own in zip(*losses, strict=True))
-        resampled = np.maximum(value + weights @ influence - influence.sum(), 0)
+        resampled = np.maximum(
+            value + unsureness(influence, 0.975) * (weights @ influence - influence.sum()), 0
+        )
         found[name] = value, open_limits(resampled, n_subjects, seed, step)
     return found
 

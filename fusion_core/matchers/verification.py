@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv
 
 from polyfuse.core.codes import Array
 from polyfuse.core.matchers.det import Det, OperatingPoint
 from polyfuse.core.matchers.hull import Hull
+from polyfuse.core.matchers.intervals import unsureness
 
 PROMISE_ERRORS = 30  # How false matches cluster shows only in a few dozen of them.
 _ALL = slice(None)
@@ -59,12 +60,8 @@ class Errors:
 
     def clustering(self, level: float = 0.95) -> float:
         """Return how many times the variance of false matches exceeds that of independent ones."""
-        squares = self.surplus**2
-        # The variance is itself unsure when few subjects make it up (Satterthwaite's degrees of freedom).
-        variance, n_subjects = float(squares.sum()), int(np.count_nonzero(self.exposure))
-        freedom = np.clip(variance**2 / max(float(squares @ squares), 1e-300), 2, max(n_subjects - 1, 2))
-        unsure = (stdtrit(freedom, level) / stdtrit(np.inf, level)) ** 2
-        return max(float(unsure * variance / max(self.count, 1)), 2.0)
+        surplus = self.surplus
+        return max(unsureness(surplus, level) ** 2 * float(surplus @ surplus) / max(self.count, 1), 2.0)
 
     def limits(self, clustering: float, tail: float) -> tuple[float, float]:
         """Return Clopper and Pearson's, on as many independent comparisons as these are worth."""

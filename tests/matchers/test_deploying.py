@@ -134,3 +134,16 @@ def test_apply_scores_labelled_trials_as_an_evaluation_would(tmp_path):
     matched = pd.read_csv(tmp_path / "out.csv")["label"] == "mated"
     assert figures["fmr"]["value"] == pytest.approx(matched[~mated_in(new)].mean())
     assert figures["min_dcf_0.1"]["value"] <= figures["act_dcf_0.1"]["value"] < alone["min_dcf"]["0.1"] + 0.03
+
+
+def test_the_page_names_and_draws_every_kept_matcher_on_probit_axes(matrices):
+    files = matrices(40, **{f"matcher{number}": 1.5 for number in range(10)})
+    report = polyfuse.evaluate(files, kind="scores", rules=["z-sum"], replicates=2)._report
+    blocks = [block for section in report.sections for block in section.blocks]
+    charts = [
+        block for block in blocks if getattr(getattr(block, "x", None), "title", "") == "False match rate"
+    ]
+    assert {(chart.x.scale, chart.y.scale) for chart in charts} == {("probit", "probit")}
+    assert {name for chart in charts for name in chart.lines} >= set(files)
+    assert (charts[0].highlight, list(charts[0].points)) == ("z-sum, held out", ["saved threshold"])
+    assert [row[0] for row in blocks[1].rows] == list(files)

@@ -48,6 +48,9 @@ def test_a_sparse_list_invents_no_subjects_and_is_promised_nothing():
 
 def test_a_dense_list_shows_its_subjects_by_its_mated_pairs():
     assert evaluate(pairs(9000, samples=8, name=opaque)).summary["subjects"] == 90
+    assert (
+        evaluate(pairs(12_000, name=opaque)).summary["subjects"] is None
+    )  # Most samples are linked, not all.
 
 
 @pytest.mark.parametrize("name", ["s{}/a/{}.wav", "wav/s{}/{}.wav", "Ann_s{}_{:04}", "s{}-a-{}"])
