@@ -12,7 +12,7 @@ from polyfuse.core.errors import InputError
 _CLASSIFIERS, _MATCHERS = ("features", "outputs"), ("scores", "trials")
 _PROMISES = {"accuracy": _CLASSIFIERS, "recall": _CLASSIFIERS, "precision": _CLASSIFIERS, "fmr": _MATCHERS}
 # Options that only some kinds of data have a use for.
-_USES = dict.fromkeys(("stratify", "members", "subspace", "rank_edges"), _CLASSIFIERS)
+_USES = dict.fromkeys(("stratify", "no_time", "members", "subspace", "rank_edges"), _CLASSIFIERS)
 _USES |= {"prior": _MATCHERS}
 
 
@@ -31,6 +31,7 @@ class Request:
     rank_edges: Sequence[int] = (1, 2)
     seed: int = 0
     metric: str | None = None
+    no_time: bool = False
     prior: Sequence[float] = ()
     error_costs: dict[tuple[str, str], float] | None = None  # By true class and decision.
 

@@ -18,7 +18,7 @@ def random_stream(seed: int, *purpose: int) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class Resampling:
-    """Bootstrap replicates or cross-validation folds: within each class, or of whole groups."""
+    """Bootstrap replicates or folds: of whole groups, and within each class if no group has two."""
 
     n_splits: int
     folds: bool = False
@@ -33,7 +33,11 @@ class Resampling:
         [1, 1, 1, 1]
         """
         if groups is not None:
-            return self._unit_weights(split, np.zeros(groups.max() + 1, np.int8))[groups]
+            classes = np.zeros(groups.max() + 1, truth.dtype)
+            classes[groups] = truth
+            return self._unit_weights(split, classes * (self.stratify and (classes[groups] == truth).all()))[
+                groups
+            ]
         return self._unit_weights(split, truth if self.stratify else np.zeros(len(truth), np.int8))
 
     def _unit_weights(self, split: int, strata: Array) -> Array:

@@ -29,7 +29,7 @@ def append_samples(old: Store, new: Store, writer: StoreWriter) -> Store:
     stores, kinds = (old, new), [store.manifest.get("images", store.kind) for store in (old, new)]
     if kinds[0] != kinds[1] or old.kind not in _APPENDERS:
         raise InputError(f"Samples of kind {kinds[1]!r} cannot be appended to a store of kind {kinds[0]!r}.")
-    for name in ("id", "group"):
+    for name in ("id", "group", "time"):
         if (name in old) != (name in new):
             holder = "store has" if name in old else "new files have"
             raise InputError(f"Only the {holder} {name}s: both must have them, or neither.")
@@ -40,6 +40,8 @@ def append_samples(old: Store, new: Store, writer: StoreWriter) -> Store:
     if "id" in old:
         _append_ids(stores, writer)
     _append_groups(stores, writer, "by")
+    if "time" in old:
+        writer.put("time", np.concatenate([store.read("time") for store in stores]), ["sample"])
     details = {name: value for name, value in old.manifest.items() if name not in _OWN_FIELDS}
     if "id" not in old:
         details["batches"] = [*_batches(old), new.digest]

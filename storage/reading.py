@@ -26,6 +26,9 @@ class Reading(BaseModel):
     ] = None
     id: Annotated[str | None, Field(description="The column that names each sample.")] = None
     group: Annotated[str | None, Field(description="The column of subjects, each held out whole.")] = None
+    time: Annotated[
+        str | None, Field(description="The column of times: fit on the past, and score what follows.")
+    ] = None
     member: Annotated[
         str | None, Field(description="In a long table, the column that names each row's member.")
     ] = None

@@ -39,6 +39,7 @@ class Store(Dataset):
     | `group` | sample | any; codes 0..G-1 into `group_name`; absent without groups |
     | `by` | sample | any; codes into `by_name`, MISSING if blank; the manifest's `by` names the column |
     | `spoof` | sample | trials; true for an attack, whose `truth` is non-mated; absent if there is none |
+    | `time` | sample | features, outputs; numbers as given, dates as seconds since 1970; NaN if blank |
     | `features_<i>`, `feature_<i>` | sample, feature_<i>; the column names | features |
     | `has_view` | sample, view | features of probes, if some lack a view; they hold zeros there |
     | `pupils` | sample, eye, axis | features of irises or faces; x and y in the image |

@@ -26,4 +26,4 @@ def demo(output: Output = _FOLDER, overwrite: Overwrite = False, workers: Worker
         path = Path(folder) / "digits.csv"
         header = ",".join([*digits.feature_names, "label"])
         np.savetxt(path, np.column_stack([digits.data, digits.target]), "%d", ",", header=header, comments="")
-        return evaluate([str(path)], output, overwrite=overwrite, workers=workers)
+        return evaluate([str(path)], output, no_time=True, overwrite=overwrite, workers=workers)

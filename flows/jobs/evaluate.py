@@ -86,6 +86,9 @@ def evaluate(
     error_costs: Annotated[
         Location | None, Field(description="A file with the columns true, predicted and cost.")
     ] = None,
+    no_time: Annotated[
+        bool, Field(description="The rows' order, and any time column, say nothing about new data.")
+    ] = False,
     prior: Annotated[
         list[Annotated[float, Field(gt=0, lt=1)]],
         CommaSeparated,
@@ -98,6 +101,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Compare fusion rules on held-out data, and save the best fuser."""
     request = _request(locals())
+    if no_time and reading.time:
+        raise InputError("Pass `time` or `no_time`, not both.")
     paths = [*data, reading.truth, reading.subjects, error_costs]
     with start(
         "evaluate", output, paths, overwrite=overwrite, scheduler=scheduler, workers=workers

@@ -30,6 +30,8 @@ def open_store(location: str, reading: Reading) -> Store:
     """Refuse an option that asks for more than the store was made with."""
     store = Store.open(location)
     made = store.manifest | {"quality": store.habits.get("quality", [])[: len(reading.quality)]}
+    if reading.time and "time" not in store:
+        raise InputError(f"{location} is a store, made without `time`. Pass that to ingest.")
     for name in ("by", "quality", "subject_pattern"):
         if name not in reading.remembered and getattr(reading, name) not in (None, made.get(name)):
             raise InputError(f"{location} is a store, made without this `{name}`. Pass that to ingest.")
@@ -65,6 +67,8 @@ def _read_tables(paths: Sequence[str | InMemory], reading: Reading, writer: Stor
     kind = reading.kind or ("scores" if for_scores else guess_kind(paths, reading))
     if for_scores and kind != "scores":
         raise InputError(f"`{for_scores[0]}` is for matchers' scores, and the files are read as {kind}.")
+    if reading.time and kind == "scores":
+        raise InputError("`time` is for features or outputs, and the files are read as scores.")
     ingest = getattr(import_module(f"polyfuse.storage.formats.{kind}"), f"ingest_{kind}")
     store: Store = ingest(paths, reading, writer)
     return store

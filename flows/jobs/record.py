@@ -10,6 +10,7 @@ from polyfuse.core.interfaces.runner import Runner
 from polyfuse.flows.report.html import render_html
 from polyfuse.flows.report.model import Report
 from polyfuse.flows.report.observer import observer
+from polyfuse.flows.report.pages.reading_notes import with_notes
 from polyfuse.storage.run import Run, plain
 from polyfuse.storage.store import Store
 
@@ -47,8 +48,8 @@ class Record:
             **{f"{role} (SHA-256)": store.digest for role, store in self.inputs.items()},
             **{name: str(value) for name, value in summary["parameters"].items() if value not in (None, [])},
         }
-        notes = [note for store in self.inputs.values() for note in store.manifest.get("notes", [])]
-        return summary, replace(report, warnings=[*report.warnings, *warnings, *notes], provenance=provenance)
+        report = replace(report, warnings=[*report.warnings, *warnings], provenance=provenance)
+        return summary, with_notes(report, self.inputs.values())
 
     def write(self, run: Run, summary: dict[str, Any], report: Report) -> None:
         templates = any(store.kind == "features" for store in self.inputs.values())

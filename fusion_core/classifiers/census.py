@@ -31,7 +31,8 @@ class Census:
         return int(self.class_sizes.sum())
 
     @classmethod
-    def of(cls, data: Dataset) -> "Census":
+    def of(cls, data: Dataset, *, copies: bool = False) -> "Census":
+        """With `copies`, the groups also hold copies together."""
         truth = data.read("truth")
         sizes = np.bincount(truth[truth >= 0], minlength=data.shape("class")[0])
         if np.count_nonzero(sizes) < 2:
@@ -47,8 +48,10 @@ class Census:
         one_group[truth] = groups
         if (one_group[truth] == groups).all():
             raise InputError(
-                "Each class lies within one group, so a held-out group's class would never be trained on. "
-                "Group by something else, such as the sitting, or leave the groups out."
+                "The samples of each class are copies of one, so none can be held out."
+                if copies
+                else "Each class lies within one group, so a held-out group's class would never be "
+                "trained on. Group by something else, such as the sitting, or leave the groups out."
             )
         return cls(sizes, int(np.count_nonzero(np.bincount(groups))), True)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from polyfuse.core.classifiers.breakdowns import along_order, by_column, over_time
 from polyfuse.core.classifiers.final_fit import FinalFit
 from polyfuse.core.classifiers.findings import (
     Plots,
@@ -53,7 +54,9 @@ def evaluate_classifiers(workspace: Workspace, data: Dataset, request: Request) 
 
     sample = sample_labels(workspace, source, setup.labels)
     final = FinalFit.of(passes, candidates[chosen], followed["levels"], sample)
-    fuser, promise = final.promised(setup.pledge, board, followed) if setup.pledge else (final.fuser, None)
+    fuser, promise = final.fuser, setup.pledge and setup.pledge.waiting()
+    if setup.pledge and not setup.order:
+        fuser, promise = final.promised(setup.pledge, board, followed)
     diversity = (
         measure_diversity(workspace, setup.labels) if len(names) <= most_members(workspace.runner) else None
     )
@@ -66,10 +69,20 @@ def evaluate_classifiers(workspace: Workspace, data: Dataset, request: Request) 
         **({"promise": promise} if promise else {}),
         **rule_figures(passes, board, verdict, finalists, request.rules),
         "rules_left_out": setup.left_out,
-        "data": describe_data(source, board, finalists),
+        "data": describe_data(data, source, board, finalists) | {"copies": setup.n_copies},
         "checks": {} if source.ensemble else _checks(sample, source.setting.n_classes, names, diversity),
         "diversity": diversity.findings if diversity else None,
     }
+    if setup.design.n_periods:
+        findings["periods"] = over_time(workspace, setup, board, verdict.recommended) | {
+            "weights": final.recency
+        }
+    if setup.order:
+        found = findings["order"] = along_order(workspace, setup, verdict, setup.order)
+        found["shuffled"], ends = findings["interval"], (*findings["interval"], *found["interval"])
+        findings["interval"] = min(ends), max(ends)
+    if "by" in data:
+        findings["by"] = by_column(board, source.data, followed)
     if len(names) > 1 and (request.keep or not request.rules):
         findings |= _members(passes, board, verdict, fuser, request.keep, diversity)
     return Evaluation(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyfuse.core.alignment import column_names
+from polyfuse.core.checks.profile import Profile
 from polyfuse.core.classifiers.basis import Basis
 from polyfuse.core.classifiers.batch import Batch, Fitted
 from polyfuse.core.classifiers.contenders import Candidate, greatest_need
@@ -78,6 +79,7 @@ class FinalFit:
             member_states=list(basis.members),
             columns=column_names(data),
             habits=data.habits,
+            profile=_profile(passes, candidate, used),
         )
         return cls(passes, candidate, fuser, bases, fitted, basis.recency)
 
@@ -153,6 +155,16 @@ def _first(bases: list[Basis], fitted: Fitted) -> tuple[Basis, Any]:
     return replace(bases[0], roles=np.empty(0), rehearsal=None), next(iter(fitted[0].values()))
 
 
+def _profile(passes: Passes, candidate: Candidate, used: Array) -> Profile | None:
+    source = passes.source
+    scored = candidate.rule(source).needs != "labels" or (
+        candidate.name == BASELINE and source.setting.probabilities
+    )
+    if candidate.name == GUESS:
+        return None
+    return Profile.of(source.data, passes.workspace.runner, source.blocks, used, source.groups, scored)
+
+
 def _needed(candidate: Candidate, used: Array, state: State, labels: Array) -> Array:
     """Return the members that new data should have. The best member has stand-ins only if it had gaps."""
     if candidate.name != BASELINE:
@@ -173,7 +185,7 @@ def _with_fewer(passes: Passes, candidate: Candidate, used: Array, gaps: Gaps) -
     # Small data takes several splits to give enough decisions.
     for split in passes.design.common_splits[::-1][: min(ceil(3 * wanted / n_rows), 3)]:
         batch, parts = passes.batch([split], candidate)
-        batch = replace(batch, counter=passes.counter([passes.counter().metrics[0]]), share=wanted / n_rows)
+        batch = replace(batch, share=wanted / n_rows)
         batch = replace(
             batch,
             candidates=[fixed := replace(candidate, chosen=tuple(used.tolist()), keep=None)],

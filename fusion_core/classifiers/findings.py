@@ -104,14 +104,16 @@ def rule_figures(
     return {"rules": by_view[None], **({"views": views} if views else {})}
 
 
-def describe_data(source: Source, board: Scoreboard, finalists: Sequence[str]) -> dict[str, Any]:
+def describe_data(
+    data: Dataset, source: Source, board: Scoreboard, finalists: Sequence[str]
+) -> dict[str, Any]:
     census, numbers = board.census, list(map(board.number, finalists))
     sizes = census.class_sizes[census.class_sizes > 0]
     return {
         "kind": source.data.kind,
         "samples": sizes.sum(),
         "unlabelled": source.data.n_rows - sizes.sum(),
-        "groups": census.n_units if census.grouped else None,
+        "groups": census.n_units if "group" in data else None,
         "classes": len(sizes),
         "largest_class": sizes.max(),
         "smallest_class": sizes.min(),

@@ -8,16 +8,19 @@ from typing import Any, Self
 import numpy as np
 
 from polyfuse.core.applying import joined
+from polyfuse.core.checks.profile import Profile
 from polyfuse.core.classifiers.appraisal import ClassifierAppraisal
 from polyfuse.core.classifiers.gaps import Gaps
 from polyfuse.core.classifiers.new_data import reader_of
 from polyfuse.core.classifiers.one_sample import OneSample
 from polyfuse.core.classifiers.source import depth, rows_at_once
+from polyfuse.core.classifiers.unlike_data import how_unlike
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.compiled import kernel
 from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import PROBABILITIES, Appraisal, Columns, Model, Reader, blank
+from polyfuse.core.interfaces.runner import Pending, Runner
 from polyfuse.core.members.ensemble import Ensemble
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, slices
@@ -56,6 +59,7 @@ class ClassifierFuser(Model):
     member_states: list[State]
     columns: list[list[str]]  # Each view's feature names.
     habits: dict[str, Any]
+    profile: Profile | None = None  # Of the evaluated data.
     expected: dict[str, Any] | None = None  # The evaluation's figures, as `Appraisal.figures` shows them.
 
     def __post_init__(self) -> None:
@@ -97,21 +101,38 @@ class ClassifierFuser(Model):
     def names_for(self, n_columns: int) -> list[str] | None:
         return next((names for names in self._one_sample.layouts if len(names) == n_columns), None)
 
+    def unlike(self, data: Dataset, runner: Runner, shared: Pending) -> str | None:
+        return how_unlike(self, self.reader(data), runner, shared)
+
     def unpromised(self) -> Self:
-        return replace(self, least_level=None)
+        return replace(self, least_level=None, profile=None)
 
     def appraisal(self, data: Dataset) -> Appraisal:
         return ClassifierAppraisal.of(self.rule.goal, self.classes, self.expected or {}, data)
 
     def decide(self, block: Block, probabilities: bool = False) -> Columns:
-        return joined(self._decide(outputs, probabilities) for outputs in self._pieces(block))
+        columns = joined(self._decide(outputs, probabilities) for outputs in self._pieces(block))
+        if (
+            self.profile
+            and not isinstance(block, Outputs)
+            and (strange := self.profile.strangers(block)).any()
+        ):
+            reasons = np.where(strange, "unlike any class", np.ma.getdata(columns["reason"]))
+            rejected = columns["rejected"] | strange
+            columns |= {
+                "label": blank(np.ma.getdata(columns["label"]), rejected),
+                "confidence": columns["confidence"] * ~strange,
+                "rejected": rejected,
+                "reason": blank(reasons, ~rejected),
+            }
+        return columns
 
     @cached_property
     def _one_sample(self) -> OneSample:
         return OneSample(self)
 
     @cached_property
-    def _kept_places(self) -> Array:
+    def kept_places(self) -> Array:
         return np.searchsorted(self.used, self.kept)
 
     def _pieces(self, block: Block) -> Iterator[Outputs]:
@@ -133,7 +154,7 @@ class ClassifierFuser(Model):
 
     def _decide(self, outputs: Outputs, with_probabilities: bool) -> Columns:
         (labels, margins, support), shares = self.head.decide(self.rule, self.state, outputs)
-        answered, levels = outputs.labels.take(self._kept_places, 1) != MISSING, levels_of(margins)
+        answered, levels = outputs.labels.take(self.kept_places, 1) != MISSING, levels_of(margins)
         covered = self.gaps.cover(answered) if self.abstains else _ALL
         tables = self.gaps.worth, self.answering, self.confidence, self.least_level or 0
         confidence, reasons, n_used = _judge(labels, levels, shares, answered, covered, *tables)

@@ -51,6 +51,11 @@ class Pledge:
         half = self.census.n_units // 2
         return min(half, _AMPLE * self.fewest) if half >= self.fewest else 0
 
+    def waiting(self) -> dict[str, Any]:
+        """Return the entry of a promise that waits until the user says whether the order is time."""
+        refusal = {"granted": False, "threshold": None, "cause": "order", "needed": None, "set_aside": 0}
+        return {self.measure: self.rate, "risk": RISK, "unit": self.census.unit, **refusal}
+
     def trials(self, counts: Array) -> tuple[Array, Array]:
         """Return the decisions that the rate is about and the errors among them, at ever safer steps."""
         if self.measure != "recall":

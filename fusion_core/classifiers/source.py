@@ -40,7 +40,7 @@ class Source:
     data: Dataset
     setting: Setting
     ensemble: Ensemble = _STORED
-    _kept: dict[Any, Any] = field(default_factory=dict, repr=False)
+    _kept: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(

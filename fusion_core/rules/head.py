@@ -12,7 +12,7 @@ from polyfuse.core.metrics import metric_of
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.log_linear import fit_log_linear
-from polyfuse.core.rules.rule import Decisions, Rule, decide_on
+from polyfuse.core.rules.rule import LARGEST_MARGIN, Decisions, Rule, decide_on
 
 _AS_GIVEN = np.array([1.0, 0.0])
 _RIDGE, _LEAST_SLOPE = 0.02, 1e-6
@@ -36,25 +36,25 @@ class Head:
     offsets: Array
     doubt: float = 0.0  # The probability that is spread evenly, since training saw only so much.
     utility: Array | None = None  # See `Metric.utility`. With none, the rule's own decisions stand.
+    by_scores: bool = False  # As in format 1, margins are the rule's own.
 
     @classmethod
-    def plain(cls, prior: Array, doubt: float = 0.0) -> Self:
+    def plain(cls, prior: Array, doubt: float, *, by_scores: bool = False) -> Self:
         """Return a head that takes the scores' shares for probabilities."""
-        return cls(prior, _AS_GIVEN, np.zeros(len(prior)), doubt)
+        return cls(prior, _AS_GIVEN, np.zeros(len(prior)), doubt, None, by_scores)
 
     def decide(self, rule: Rule, state: State, outputs: Outputs) -> tuple[Decisions, Array]:
-        """Return the decisions, and probabilities[sample, class]."""
-        return self.decide_from(rule, rule.scores(state, outputs), rule.margin_unit(state))
+        """Return the decisions, and probabilities[sample, class].
 
-    def decide_from(self, rule: Rule, scores: Array, unit: float = 1.0) -> tuple[Decisions, Array]:
-        own = decide_on(scores, unit)
-        if self.utility is None:
-            return own, self.probabilities(rule, scores, own.labels)
-        shares = self.probabilities(rule, scores)
-        labels = (shares * self.utility if self.utility.ndim == 1 else shares @ self.utility).argmax(1)
-        # A class may be named at low odds, so the margin is its own probability, on a log scale.
-        margins = -np.log(np.maximum(1 - shares[np.arange(len(labels)), labels], 1e-30))
-        return Decisions(np.where(own.labels == MISSING, MISSING, labels), margins, own.support), shares
+        A margin is the odds on the class that is named, which mean the same whatever the fit.
+        """
+        own = decide_on(scores := rule.scores(state, outputs), rule.margin_unit(state))
+        labels = own.labels
+        shares = self.probabilities(rule, scores, labels if self.utility is None else _NO_LABELS)
+        if self.utility is not None:
+            best = (shares * self.utility if self.utility.ndim == 1 else shares @ self.utility).argmax(1)
+            labels = np.where(labels == MISSING, MISSING, best).astype(np.int32)
+        return own if self.by_scores else Decisions(labels, _odds(shares, labels), own.support), shares
 
     def threshold(self, positive: int | None) -> float | None:
         """Return the probability from which the positive class is named, if a utility sets it."""
@@ -104,6 +104,17 @@ def _rising_fit(evidence: Array, truth: Array, weights: Array) -> tuple[Array, A
         if slopes.min() >= 0:
             return np.maximum(slopes, _LEAST_SLOPE), offsets
         used[worst := slopes.argmin()], slopes[worst] = False, 0
+
+
+@kernel
+def _odds(shares: Array, labels: Array) -> Array:
+    """In hundreds, so that the levels of margins run from 1 in 100 to 10,000 to 1."""
+    margins = np.zeros(len(labels), np.float32)
+    for sample, label in enumerate(labels):
+        if label >= 0:
+            share = shares[sample, label]
+            margins[sample] = min(share / max(1 - share, 1e-30) / 100, LARGEST_MARGIN)
+    return margins
 
 
 @kernel

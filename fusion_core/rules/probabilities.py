@@ -15,7 +15,7 @@ from polyfuse.core.verdict.mixtures import best_mixture
 
 _FLOOR = 1e-3  # Keeps one member's zero from vetoing a class.
 _BRIER_STEPS, _GREEDY_STEPS, _GREEDY_VALUES = 100, 25, 2**21
-_LOG_FLOOR, _MOST_LOGS, _MOST_LOG_MEMBERS = np.float32(1e-4), 2**22, 1000
+_MOST_LOGS, _MOST_LOG_MEMBERS = 2**22, 1000
 _TIE_BREAK = 1e-6
 
 
@@ -173,7 +173,7 @@ class LogStacking(SampledRule):
         return 16 * min(_MOST_LOGS, n_rows * self.setting.n_members * self.setting.n_classes)
 
     def values(self, outputs: Outputs) -> Array:
-        return np.log(filled(outputs) + _LOG_FLOOR)
+        return np.log(filled(outputs) + np.float32(_FLOOR))
 
     def finish(self, state: State) -> State:
         logs, truth, weights = (state[f"sample_{name}"] for name in ("values", "truth", "weights"))

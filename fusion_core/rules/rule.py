@@ -97,7 +97,7 @@ class Rule:
         return slice(None)
 
     def margin_unit(self, state: State) -> float:
-        """Return what to divide margins by, so that they mean the same in every split."""
+        """Return what to divide margins by. Only fusers of format 1 were calibrated on them."""
         return 1.0
 
     def fit(self, outputs: Outputs, training: Training) -> State:

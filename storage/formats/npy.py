@@ -26,6 +26,7 @@ _ROLES = {
     **dict.fromkeys(("y", "y_true", "truth", "labels", "target"), "label"),
     "ids": "id",
     "groups": "group",
+    "times": "time",
 }
 
 
@@ -37,7 +38,13 @@ def read_tables(path: Path, reading: Reading) -> Iterable[Table]:
 
 def role_of(key: str, reading: Reading) -> str | None:
     """Return the role that its name gives a vector, if any."""
-    named = {reading.label: "label", reading.id: "id", reading.group: "group", reading.by: "by"}
+    named = {
+        reading.label: "label",
+        reading.id: "id",
+        reading.group: "group",
+        reading.by: "by",
+        reading.time: "time",
+    }
     known = _ROLES.get(key, key.lower())
     return named.get(key) or (known if known in _ROLES.values() else None)
 
@@ -48,7 +55,7 @@ def tables_of(path: Source, arrays: Mapping[str, Load], reading: Reading) -> Ite
         found = ", ".join(f"{key} has {shape[0]:,}" for key, shape in list(shapes.items())[:8])
         raise InputError(f"{path}: every array needs one row a sample, but {found}.")
     vectors = {key: arrays[key] for key, shape in shapes.items() if len(shape) == 1}
-    named = (reading.label, reading.id, reading.group, reading.by, *reading.ignore)
+    named = (reading.label, reading.id, reading.group, reading.by, reading.time, *reading.ignore)
     vectors = {
         key if key in named or _ROLES.get(key) in vectors else _ROLES.get(key, key): load
         for key, load in vectors.items()

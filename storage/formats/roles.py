@@ -21,7 +21,7 @@ ROW_NUMBERS = re.compile(
     r"(unnamed: ?\d+(\.\d+)?|index|idx|level_0|__index_level_\d+__|row|rowid|no\.|#)?", re.I
 )
 IDENTIFIER = re.compile(r"(?i:id\d?|id[-_ .][a-z]+|.*[-_ .](id|uuid))|.*[a-z]I[dD]")
-_OPTIONS = ("label", "id", "group", "member", "by")  # Each of these roles has an option of its name.
+_OPTIONS = ("label", "id", "group", "member", "by", "time")  # Each of these roles has an option of its name.
 _QUANTITY = re.compile(r"\W*[\d.,' ]+[^\w-]*|\W*\d+(\.\d+ ?| )[^\d.]{1,4}")  # Such as $5, (0.2) or 3 kg.
 _FEW_ROWS = 10  # Fewer rows may rise, or all differ, by chance.
 _MOST_KEYS = 3  # More columns of numbers that all differ are measurements.
@@ -133,6 +133,13 @@ def assign_roles(
     roles = roles_by_option(table, reading, is_truth=is_truth)
     roles.give_by_name(table, {"label": ["label"], "id": ["id"]})
     roles.give_by_name(table, {"group": ["group"]}, lambda at: not has_fractions(table, [at]))  # Or a class.
+    # What was a feature when a fuser was fitted stays one, and a class may be called so too.
+    if "time" not in (classes or ()) and (
+        classes is not None or is_truth or "roles" not in reading.remembered
+    ):
+        roles.give_by_name(table, {"time": ["time"]})
+    if "time" in roles.columns and table.has_header:
+        roles.named[table.names[roles.columns["time"]]] = "time"
     if reading.id is not None and roles.id is None and table.has_header:
         table.column(reading.id)  # Else this file would join by position, unnoticed.
     roles.give_by_name(table, {"id": list(map(word, id_headings))})

@@ -34,6 +34,7 @@ from polyfuse.storage.formats.text import (
     strings,
     values_of,
 )
+from polyfuse.storage.formats.times import as_seconds
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.spill import Rows
 from polyfuse.storage.store import StoreWriter
@@ -102,7 +103,7 @@ class Samples:
         self.notes: list[str] = []
         self.roles: dict[str, str] = {}  # Of the columns that options named, for tomorrow's files.
         self.truth, self._groups = _Shared("label", most_classes), _Shared("group")
-        self._by = _Shared(by_title(reading))
+        self._by, self._times = _Shared(by_title(reading)), _Shared("time")
         self._reading = reading
         self._first: Table | None = None
         self._ids: Column = None
@@ -175,7 +176,7 @@ class Samples:
         self.notes += roles.notes
         self._options |= roles.options
         self.roles |= roles.named
-        targets = {"label": self.truth, "group": self._groups, "by": self._by}
+        targets = {"label": self.truth, "group": self._groups, "by": self._by, "time": self._times}
         shared = [(roles.columns[role], target) for role, target in targets.items() if role in roles.columns]
         by_id = roles.id is not None and (long or self._ids is not None)
         key = [at for at in (roles.id, *(() if by_id else roles.witnesses)) if at is not None]
@@ -352,6 +353,9 @@ class Samples:
             ordered_groups, places = sorted_names(names)
             writer.put("group_name", ordered_groups, ["group_name"])
             writer.put("group", places[groups], ["sample"])
+        if self._times.is_given:
+            names, times = self._times.used(kept)
+            writer.put("time", np.append(as_seconds(names), [np.nan] * 2)[times], ["sample"])
         if self._reading.subjects or self._by.is_given:
             write_by(writer, self._by.what, *self._values_by(kept), self.notes)
         return ordered

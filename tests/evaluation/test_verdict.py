@@ -163,7 +163,7 @@ def test_the_checks_name_each_faulty_member(evaluate, tmp_path, rng):
         "classes_mixed_up": ["m6"],
         "scored_on_training_data": ["m7"],
     }
-    assert done.out.count("Warning") == 6  # One says how the file was read.
+    assert done.out.count("Warning") == 5
 
 
 @pytest.mark.parametrize("prior", [None, [0.7, 0.1, 0.1, 0.1]])

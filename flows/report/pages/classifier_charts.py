@@ -9,7 +9,7 @@ from polyfuse.core.verdict.confidence import at_or_above
 from polyfuse.flows.report.model import Axis, Block, Curves, Distributions, Findings, HeatMap, Section
 
 _RELIABILITY_EDGES = (0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.99)
-_FEWEST_IN_BIN, _MOST_POINTS = 10, 300
+_FEWEST_IN_BIN, _MOST_POINTS, _MOST_LINES = 10, 300, 12
 
 
 def metric_axis(found: Findings) -> Axis:
@@ -21,6 +21,7 @@ def chart_sections(found: Findings, plots: Plots, ranked: list[str]) -> list[Sec
     samples = {name: plots.by_split[name] for name in ranked if name in plots.by_split}
     spread = Distributions(metric_axis(found), samples, found["recommended"])
     return [
+        *_time_sections(found),
         *_probability_sections(found, plots),
         _risk_section(found, plots.levels),
         _confusion_section(found, plots),
@@ -28,6 +29,25 @@ def chart_sections(found: Findings, plots: Plots, ranked: list[str]) -> list[Sec
             {"oob": "Bootstrap distributions", "cv": "By fold", "forward": "By period"}[found["protocol"]],
             ["Each rule's figure on what each split held out.", spread],
         ),
+    ]
+
+
+def _time_sections(found: Findings) -> list[Section]:
+    if not (periods := found.get("periods") or found.get("order", {}).get("periods")):
+        return []
+    numbers, members = np.arange(1, len(periods["samples"]) + 1), periods["members"]
+    ranked = sorted(
+        members, key=lambda name: (name not in found["kept"], -np.nan_to_num(members[name]).mean())
+    )
+    lines = {name: (numbers, members[name]) for name in ranked[:_MOST_LINES]}
+    fused = f"{found['recommended']} (fused)"
+    chart = Curves(
+        Axis("Period"), Axis("Accuracy", percent=True), {fused: (numbers, periods["accuracy"])} | lines, fused
+    )
+    which = "Each member" if len(lines) == len(members) else f"The {len(lines)} best members"
+    note = f"{which}, and the rule as fitted on the periods before. Periods hold about equally many samples."
+    return [
+        Section("Over time" if "periods" in found else "Along the rows' order", [note, chart], unfolded=True)
     ]
 
 

@@ -32,6 +32,7 @@ def classifier_report(found: Findings, plots: Plots) -> Report:
     sections = [
         _rule_section(found),
         *_member_sections(found),
+        *_by_sections(found),
         _saved_section(found),
         _count_section(found, plots),
         _mistake_section(plots),
@@ -107,6 +108,36 @@ def _metric_section(found: Findings) -> Section:
     if found["protocol"] == "oob":
         more |= {".632+": _cell(found, "632_plus"), "Vote over replicates": _cell(found, "replicate_vote")}
     return Section("More on each rule", [_rule_table(found, metrics), _rule_table(found, more)])
+
+
+def _by_sections(found: Findings) -> list[Section]:
+    if not (by := found.get("by")):
+        return []
+    kinds = [kind for kind in by["worst_ratio"] if kind != "error_rate"] or ["error_rate"]
+    titles = [
+        title for kind in kinds for title in (kind.replace("_", " ").capitalize(), "Errors", "95% interval")
+    ]
+    rows = [
+        [
+            *(str(name), f"{group['samples']:,}", percent(group["accuracy"])),
+            *(
+                cell
+                for own in map(group.get, kinds)
+                for cell in (
+                    percent(own["rate"]),
+                    f"{own['errors']:,.0f} of {own['of']:,}",
+                    wording.figures("accuracy", own["interval"]),
+                )
+            ),
+        ]
+        for name, group in sorted(by["groups"].items(), key=lambda pair: pair[1]["accuracy"])
+    ]
+    table = Table([by["name"], "Samples", "Accuracy", *titles], rows, leading=range(12))
+    return [
+        Section(
+            f"By {by['name']}", [table, "All are held out, and decided by the one saved rule."], headline=True
+        )
+    ]
 
 
 def _saved_section(found: Findings) -> Section:

@@ -11,6 +11,7 @@ from polyfuse.flows.report.model import Findings, percent, points, some_names
 from polyfuse.flows.report.pages.verdict_sentence import verdict_sentence
 
 _CLOSE = 0.002  # Of the metric: what fewer members may cost and still be suggested.
+_FEW_GROUPS, _HUGE_GROUP = 20, 100
 _SPLITS = {"oob": "bootstrap replicate", "cv": "fold", "forward": "period"}
 _SUSPICIONS = {
     "constant": "Always the same answer: {}.",
@@ -61,9 +62,9 @@ def details(found: Findings) -> list[str]:
         said.append(f"Keep {some_names(found['kept'])}.")
     if gain["rule"] not in (BASELINE, GUESS):
         said.append(_gain(found))
-    if not gain["beats_guessing"]:
+    if not gain["beats_guessing"] and found["recommended"] != GUESS:
         said.append("No rule is clearly better than a constant guess.")
-    if others := [name for name in found["tied"] if name != gain["rule"]]:
+    if others := [name for name in found["tied"] if name != gain["rule"] and found["fuse"]]:
         tie_break = ", so log loss decided" if found["metric"] != "log-loss" and others != [BASELINE] else ""
         said.append(f"Tied with {gain['rule']} within noise{tie_break}: {some_names(others, 6)}.")
     if is_skewed(found):
@@ -76,6 +77,16 @@ def details(found: Findings) -> list[str]:
         )
     if "promise" in found:
         said.append(_granted(found) if found["promise"]["granted"] else _refused(found["promise"]))
+    if copies := data["copies"]:
+        said.append(
+            f"Found {copies:,} copies or near copies of other samples. Each is held out with its like."
+        )
+    for kind, worst in found.get("by", {}).get("worst_ratio", {}).items():
+        if worst and (kind != "error_rate" or found["positive"] is None):
+            said.append(
+                f"By {found['by']['name']}, the {kind.replace('_', ' ')} of {worst['highest']} is "
+                f"{worst['ratio']:.1f} times that of {worst['lowest']}."
+            )
     return [*said, *_fewer_members(found), _protocol(found)]
 
 
@@ -87,6 +98,24 @@ def warnings(found: Findings) -> list[str]:
     if data["classes_of_one"]:
         said.append(
             f"The figures say nothing about {counted(data['classes_of_one'], 'class')} of one sample."
+        )
+    if order := found.get("order"):
+        metric = found["metric"]
+        said.append(
+            f"The rows' order matters: along it, {some_names(order['members'], 3)} did unevenly. On "
+            "samples like "
+            f"all of these, expect {figure(metric, found['estimate'])} "
+            f"({figures(metric, order['shuffled'])}). If "
+            f"the order is time, expect {figure(metric, order['estimate'])} "
+            f"({figures(metric, order['interval'])}) "
+            "in the next period. The verdict's interval spans both. Say which holds with --time "
+            "COL or --no-time."
+        )
+    if data["groups"] and data["groups"] < _FEW_GROUPS and data["samples"] > _HUGE_GROUP * data["groups"]:
+        said.append(
+            f"There are only {data['groups']} groups, and they are large, so the intervals are "
+            "wide. If they are "
+            "categories and no subjects, pass that column as --by."
         )
     if found["diversity"] is None:
         said.append(
@@ -118,9 +147,14 @@ def _protocol(found: Findings) -> str:
     data = found["data"]
     groups = f" in {data['groups']:,} groups that are held out whole" if data["groups"] else ""
     own, unit = found["rules"][found["recommended"]]["splits"], _SPLITS[found["protocol"]]
+    how = ""
+    if found["protocol"] == "forward":
+        recent = ", with recent periods weighing more" * bool(min(found["periods"]["weights"]) < 1)
+        how = f" Each was predicted from those before it{recent}; there are no replicates or folds."
     return (
         f"Figures are held out, over {counted(own, unit)} of {data['samples']:,} samples{groups} and "
-        f"{data['classes']:,} classes. The best of many rules is partly lucky; the estimate allows for that."
+        f"{data['classes']:,} classes.{how} The best of many rules is partly lucky; the estimate "
+        "allows for that."
     )
 
 

@@ -5,10 +5,11 @@ from typing import Any
 from polyfuse.core.applying import Application
 from polyfuse.core.errors import counted
 from polyfuse.flows.report.model import Report, Section, Table
+from polyfuse.flows.report.pages.reading_notes import with_notes
 
 
 def decisions_report(applied: Application) -> Report:
-    counts, warnings = applied.counts, list(applied.data.manifest.get("notes", []))
+    counts, warnings = applied.counts, []
     if counts["incomplete"]:
         incomplete = counted(counts["incomplete"], "sample")
         warnings.append(f"A kept member is missing from {incomplete}: see the column members_used.")
@@ -16,14 +17,21 @@ def decisions_report(applied: Application) -> Report:
         warnings.append(
             f"The data is unlike what was evaluated: {applied.unlike}. No estimate or promise holds for it."
         )
+    if strange := applied.figures.get("samples_of_unknown_classes"):
+        warnings.append(
+            f"The true class of {counted(int(strange['value']), 'sample')} was never evaluated. "
+            "Their decisions "
+            "are wrong, whatever the confidence."
+        )
     rows = [_figure_row(name, figure) for name, figure in applied.figures.items()]
     table = Table(["Figure", "Here", "Here, 95%", "Expected", "Expected, 95%"], rows)
-    return Report(
+    report = Report(
         "Decisions",
         f"Decided on {counted(counts['samples'], 'sample')}, and rejected {counts['rejected']:,} of them.",
         warnings=warnings,
         sections=[Section("Against the true labels", [table], headline=True)] if rows else [],
     )
+    return with_notes(report, [applied.data])
 
 
 def _figure_row(name: str, figure: dict[str, Any]) -> list[str]:
