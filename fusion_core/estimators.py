@@ -9,6 +9,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d, validate_data
 
+from polyfuse.core.classifiers.rehearsals import head_on
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.columns import (
     LABELS,
@@ -23,7 +24,7 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.members.family import GROUP_FOLDS, Training
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.rules import RULES, plain_rules, satisfies
-from polyfuse.core.rules.rule import Rule, Setting, valid_rank_edges
+from polyfuse.core.rules.rule import Rule, Setting, first_best, valid_rank_edges
 from polyfuse.core.sampling import first_at_random
 from polyfuse.core.verdict.selection import SAMPLE_ROWS, order_members
 
@@ -36,12 +37,16 @@ def _is_plain(values: Any, n_dimensions: int) -> bool:
     return bool(whole and values.ndim == n_dimensions and values.size)
 
 
+AUTO = "auto"
+
+
 def rule_named(name: str) -> type[Rule]:
-    if name not in (offered := plain_rules()):
+    """Until the outputs are seen, "auto" stands for its rule over labels."""
+    if name not in (offered := [AUTO, *plain_rules()]):
         raise InputError(
             f"{name!r} is no rule for an estimator. Choose from {listing(offered, len(offered))}."
         )
-    return RULES[name]
+    return RULES["smoothed-bins" if name == AUTO else name]
 
 
 def checked_weights(sample_weight: Any, y: Array) -> Array:
@@ -74,7 +79,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    rule : The rule's name.
+    rule : The rule's name. "auto" is log-stacking for probabilities, and otherwise smoothed-bins.
     keep : Use only so many members, chosen by accuracy and redundancy.
     decay : Of the smoothed tables. None tunes it by leave-one-out Brier score.
     rank_edges : The last place of each interval of the rank-based tables.
@@ -83,6 +88,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Among 0 and 1, no and yes and the like, it is the second.
     reject_label : The output that means rejection. `predict` then gives it for a tie or an empty cell;
         without it, `predict` gives the most probable class.
+    calibrate : If False, `predict_proba` gives the rule's own scores, scaled to sum to 1.
 
     >>> RuleFusion("vote").fit([["a", "a", "b"], ["b", "b", "b"]], ["a", "b"]).predict([["b", None, "b"]])
     array(['b'], dtype='<U1')
@@ -90,7 +96,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        rule: str = "smoothed-bins",
+        rule: str = AUTO,
         *,
         keep: int | None = None,
         decay: float | None = None,
@@ -98,6 +104,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         flat_scores: bool = False,
         positive: Any = None,
         reject_label: Any = None,
+        calibrate: bool = True,
     ) -> None:
         self.rule = rule
         self.keep = keep
@@ -106,6 +113,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.flat_scores = flat_scores
         self.positive = positive
         self.reject_label = reject_label
+        self.calibrate = calibrate
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -124,6 +132,8 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"decay is {self.decay}, and must be a number from 0 upwards, or None.")
         truth = self._learn_classes(y, len(X))
         outputs = self._learn_outputs(X, rule)
+        if self._rule_name() == AUTO and self._are_probabilities(outputs):
+            rule = RULES["log-stacking"]
         if groups is None and self.other_labels_.dtype.kind == "f" and len(self.other_labels_) > len(X):
             groups = equal_rows(X)  # Among so many labels, only copies agree in all.
         training = _training(truth, groups, sample_weight)
@@ -136,12 +146,16 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.rule_ = rule(Setting(*shape, valid_rank_edges(self.rank_edges), self.decay))
         if obstacle := self.rule_.obstacle():
             raise InputError(f"The rule '{rule.name}' does not apply: {obstacle}.")
-        self.state_ = self.rule_.fit(self._kept(outputs), training)
+        self.state_ = self.rule_.fit(outputs := self._kept(outputs), training)
+        self.head_ = head_on(self.rule_, self.state_, outputs, training) if self.calibrate else None
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        """Return the rule's scores, scaled to sum to 1 (for `bins`, eq. 8). With no evidence, the prior."""
+        """Return calibrated probabilities, which agree with `predict`. With no evidence, the prior."""
         outputs = self._outputs(X)
+        if self.head_:
+            scores = self.rule_.scores(self.state_, outputs)
+            return self.head_.probabilities(self.rule_, scores, first_best(scores).astype(np.int32))
         scores = self.rule_.score(self.state_, outputs)
         totals = scores.sum(1, keepdims=True)
         probabilities: Array = scores / np.maximum(totals, 1e-300)
@@ -160,6 +174,10 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _rule_name(self) -> str:
         return self.rule
+
+    def _are_probabilities(self, outputs: Outputs) -> bool:
+        given = self.takes_scores_ or (self.probability_of_ != LABELS).any()
+        return bool(given and are_probabilities(outputs.known_scores))
 
     def _checked(self, X: Any, *, reset: bool) -> Array:
         # Left to NumPy, a list that mixes text and NaN would get the label "nan".
@@ -323,6 +341,7 @@ class BinsFusion(RuleFusion):
         flat_scores: bool = False,
         positive: Any = None,
         reject_label: Any = None,
+        calibrate: bool = True,
     ) -> None:
         self.smoothed = smoothed
         self.ranks = ranks
@@ -332,6 +351,7 @@ class BinsFusion(RuleFusion):
         self.flat_scores = flat_scores
         self.positive = positive
         self.reject_label = reject_label
+        self.calibrate = calibrate
 
     def _rule_name(self) -> str:
         return f"{'smoothed-' if self.smoothed else ''}{'rank-' if self.ranks else ''}bins"

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
-from polyfuse.core.estimators import RuleFusion, checked_weights, equal_rows, rule_named
+from polyfuse.core.estimators import AUTO, RuleFusion, checked_weights, equal_rows, rule_named
 from polyfuse.core.pool import Member, members_of, named_models
 
 
@@ -29,12 +29,13 @@ class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
     ----------
     estimators : Classifiers, (name, classifier) pairs, or an ensemble such as a fitted `BaggingClassifier`.
         "drop" in place of a classifier leaves it out.
-    rule : The rule's name.
+    rule : The rule's name. "auto" is log-stacking if every member has `predict_proba`, else smoothed-bins.
     keep : Use only so many members. The others are never refitted or asked.
     cv : The folds for cross-fitting, as in `cross_val_predict`. "prefit" is the same as `prefit=True`.
     prefit : The members are fitted already, on other data than `fit` gets. To mix fitted members with
         unfitted ones, wrap each fitted one in `sklearn.frozen.FrozenEstimator`.
     n_jobs : How many members to fit at once.
+    calibrate : If False, `predict_proba` gives the rule's own scores, scaled to sum to 1.
 
     Attributes
     ----------
@@ -46,12 +47,13 @@ class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
     def __init__(
         self,
         estimators: Any,
-        rule: str = "smoothed-bins",
+        rule: str = AUTO,
         *,
         keep: int | None = None,
         cv: Any = 5,
         prefit: bool = False,
         n_jobs: int | None = None,
+        calibrate: bool = True,
     ) -> None:
         self.estimators = estimators
         self.rule = rule
@@ -59,6 +61,7 @@ class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
         self.cv = cv
         self.prefit = prefit
         self.n_jobs = n_jobs
+        self.calibrate = calibrate
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params: dict[str, Any] = self._get_params("estimators", deep=deep and self._named)
@@ -102,14 +105,16 @@ class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
         weights = None if sample_weight is None else checked_weights(sample_weight, truth)
         named = members_of(self.estimators, classes, prefit=self._prefit, multilabel=truth.shape[1] > 1)
         members, parallel = list(named.values()), Parallel(n_jobs=self.n_jobs)
-        self._hears_labels = rule_named(self.rule).needs == "labels"
+        graded = all(hasattr(member.model, "predict_proba") for member in members)
+        rule = "log-stacking" if self.rule == AUTO and graded else self.rule
+        self._hears_labels = rule_named(rule).needs == "labels"
         if self._prefit:
             answers = np.stack([_ask(member, X, self._hears_labels) for member in members], axis=1)
         else:
             answers = self._cross_fit(parallel, members, X, truth, groups, weights)
         units = equal_rows(X) if groups is None else groups  # Copies must not vouch for each other.
         self._fusions = [
-            RuleFusion(self.rule, keep=self.keep).fit(
+            RuleFusion(rule, keep=self.keep, calibrate=self.calibrate).fit(
                 _about(answers, target, np.unique(own)), own, units, weights
             )
             for target, own in enumerate(truth.T)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from polyfuse.core.interfaces.runner import Runner
 from polyfuse.flows.cli import main
 
 os.environ.update(
@@ -32,6 +33,21 @@ def released(tmp_path_factory):
     with tarfile.open(Path(__file__).parent / "released" / "0.1.0.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+class InThisThread(Runner):
+    def require(self, *_):
+        """There is no worker that could lack a file."""
+
+    def cancel(self):
+        """There is no task that has not run."""
+
+
+@pytest.fixture(autouse=True)
+def inline_tasks(request, monkeypatch):
+    """Commands run their tasks in this thread, which is far quicker, unless a test is about Dask."""
+    if request.path.parent.name != "running" and not {"dask", "servers"} & set(request.keywords):
+        monkeypatch.setattr("polyfuse.flows.cluster.connecting._start", lambda *_: InThisThread())
 
 
 @pytest.fixture

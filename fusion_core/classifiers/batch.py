@@ -23,6 +23,7 @@ from polyfuse.core.rules import RULES
 from polyfuse.core.rules.head import Head
 from polyfuse.core.rules.rule import Decisions
 from polyfuse.core.verdict.confidence import levels_of
+from polyfuse.core.verdict.recommendation import BASELINE
 
 Counted = list[dict[Candidate, State]]  # Per split.
 Fit = tuple[State, Head | None]
@@ -76,7 +77,7 @@ class Batch:
         members = candidate.members(self.splits.source, basis.order)
         if members is None:
             return outputs
-        if RULES[candidate.name].needs in ("labels", "ranks"):
+        if RULES[candidate.name].needs in ("labels", "ranks") and candidate.name != BASELINE:
             outputs = replace(outputs, scores=None)
         outputs = outputs.members(members)
         if candidate.without is None or basis.order is None:

@@ -91,7 +91,7 @@ class FinalFit:
         fuser, design, goal = self.fuser, self.passes.design, self.passes.source.goal
         by_level = pledge.measure == "accuracy"
         curves = (
-            board.pooled(board.number(fuser.name), Auc(goal))[0][:, 0].swapaxes(1, 2)
+            board.pooled(board.number(fuser.name), Auc(goal))[0][:, 0, :2].swapaxes(1, 2)
             if not by_level
             else None
         )
@@ -251,4 +251,4 @@ def _count_promised(
             )
         else:
             curve.count(Judged(found.labels, shares, truth[places], covered), np.zeros_like(places), counts)
-    return {"counts": counts if by_level else counts[0, 0].T, "rows": np.array(n_rows)}
+    return {"counts": counts if by_level else counts[0, 0, :2].T, "rows": np.array(n_rows)}

@@ -172,7 +172,7 @@ def plots_of(
         followed["levels"],
         followed["confusion"],
         class_names,
-        {board.candidates[n].name: board.pooled(n, curve)[0].sum((0, 1)) for n in drawn if counted},
+        {board.candidates[n].name: board.pooled(n, curve)[0].sum((0, 1))[:2] for n in drawn if counted},
         bin_edges(curve.goal),
         _mistakes(followed, data),
         diversity,

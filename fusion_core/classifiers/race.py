@@ -23,7 +23,7 @@ _ALWAYS = (BASELINE, GUESS, Bins.name)  # They are cheap, and every report shows
 _CLEARLY = 1.7  # Times a 95% interval's half-width, which makes about 3.3 standard errors.
 _TRIFLE = 0.002  # A lead in accuracy that is worth no further replicates.
 _COVERING_SPLITS = 10  # Together they hold out 99% of the rows.
-_NOISE_SHARE, _UNSEEN_NOISE = 0.1, 5e-4  # Of the interval's width; and half of the last digit that is shown.
+_NOISE_SHARE, _UNSEEN_NOISE = 0.1, 1e-3  # Of the interval's width; and the last digit that is shown.
 
 
 @stage("Fitting and scoring each split")
@@ -96,6 +96,6 @@ def _is_settled(board: Scoreboard, earlier: Verdict, verdict: Verdict) -> bool:
     number, metric = board.number(verdict.recommended), board.metric
     values, (low, high) = board.by_split(number), board.interval(number)
     noise = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.inf
-    unseen = _UNSEEN_NOISE * (1 if metric.sign > 0 else 4 * values.mean())
+    unseen = _UNSEEN_NOISE * (1 if metric.sign > 0 else 5 * values.mean())
     steady = earlier.fuse == verdict.fuse and earlier.recommended in (verdict.recommended, *verdict.tied)
     return steady and bool(noise <= max(_NOISE_SHARE * (high - low), unseen))

@@ -40,7 +40,18 @@ def is_rehearsed(training: Training, chances: Array) -> Array:
 def rehearsal_of(parts: Sequence[tuple[Outputs, Training]], chances: Array) -> Rehearsal:
     outputs, training = Outputs.stack([own for own, _ in parts]), Training.stack([own for _, own in parts])
     weights = training.weights / chances[training.truth]
-    return Rehearsal(outputs, training, weights * len(weights) / weights.sum())
+    return Rehearsal(outputs, training, weights * training.weights.sum() / weights.sum())
+
+
+def head_on(rule: Rule, state: State, outputs: Outputs, training: Training) -> Head:
+    """Fit the head of a rule that was fitted on these rows, which are all in memory."""
+    sizes, totals = (
+        np.bincount(training.truth, own, rule.setting.n_classes) for own in (None, training.weights)
+    )
+    chances = chances_by_class(sizes, rule.setting, rule.needs)
+    rows = np.flatnonzero(is_rehearsed(training, chances))
+    rehearsal = rehearsal_of([(outputs.rows(rows), training.take(rows))], chances)
+    return fit_head(rule, state, rehearsal, totals / totals.sum(), round(totals.sum()))
 
 
 def with_head(

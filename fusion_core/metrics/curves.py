@@ -13,7 +13,7 @@ _MOST_CLASSES, _MOST_REPORTED = 100, 32
 
 def _bits(goal: Goal) -> int:
     """An octave has 2**bits bins."""
-    return 6 if goal.n_classes == 2 else 4
+    return 5 if goal.n_classes == 2 else 4
 
 
 def bin_edges(goal: Goal) -> Array:
@@ -24,14 +24,17 @@ def bin_edges(goal: Goal) -> Array:
 
 
 class Curve(Metric):
-    """Counts are [class, is it the true one, bin]. Of two classes, only the positive one is counted."""
+    """Counts are [class, row, bin]. Of two classes, only the positive one is counted.
+
+    The rows count the other samples and the class's own, and sum where in the bin all lie, and its square.
+    """
 
     tally = "curves"
     needs_probabilities = True
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self._classes), 2, _OCTAVES << _bits(self.goal)
+        return len(self._classes), 4, _OCTAVES << _bits(self.goal)
 
     @property
     def is_reported(self) -> bool:
@@ -84,8 +87,14 @@ class AveragePrecision(Curve):
     title = "average precision"
 
     def value(self, counts: Array) -> Array:
-        others, own = counts[..., 0, ::-1], counts[..., 1, ::-1]
-        precision = own.cumsum(-1) / np.maximum((own + others).cumsum(-1), 1e-9)
+        """Equal odds count at the precision after the last of them. Others are spread over their bin."""
+        others, own, places, squares = np.moveaxis(counts[..., ::-1], -2, 0)
+        sizes = np.maximum(own + others, 1e-9)
+        spread = np.clip((squares / sizes - (places / sizes) ** 2) * 24, 0, 1)
+        later, later_others = spread * np.maximum(own - 1, 0) / 2, spread * others / 2
+        precision = (own.cumsum(-1) - later) / np.maximum(
+            (own + others).cumsum(-1) - later - later_others, 1e-9
+        )
         return mean_of_classes(ratio((own * precision).sum(-1), own.sum(-1)))
 
 
@@ -103,6 +112,9 @@ def _add_bins(
     last = counts.shape[3] - 1
     for sample in range(len(odds)):
         for place in range(len(classes)):
-            bin_ = min(max((odds[sample, place] - least) >> shift, 0), last)
-            own = np.uintp(truth[sample] == classes[place])
-            counts[np.uintp(keys[sample]), place, own, np.uintp(bin_)] += weights[sample]
+            steps = min(max(odds[sample, place] - least, 0), ((last + 1) << shift) - 1)
+            own, bin_ = counts[np.uintp(keys[sample]), place], np.uintp(steps >> shift)
+            within = (steps >> (shift - 6) & 63) / 64
+            own[np.uintp(truth[sample] == classes[place]), bin_] += weights[sample]
+            own[2, bin_] += weights[sample] * within
+            own[3, bin_] += weights[sample] * within * within

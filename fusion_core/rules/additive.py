@@ -1,5 +1,7 @@
 """Rules that add up one row of log evidence[member, bin, class] per member: naive Bayes and stacking."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
@@ -47,6 +49,9 @@ class NaiveBayes(_Additive):
         return {"evidence": np.log(rates) * used, "prior": prior, "sizes": answers.sum(1) + 1}
 
     def score_left_out(self, state: State, outputs: Outputs, training: Training) -> Array:
+        if training.folds is not None:  # Copies leave together.
+            numbers = _equal_rows(outputs.labels, training.truth, training.folds)[1]
+            training = replace(training, weights=np.bincount(numbers, training.weights)[numbers])
         logs = _add_evidence(outputs.labels, state["evidence"]) + state["prior"]
         own = (
             np.arange(self.setting.n_members),
@@ -77,8 +82,7 @@ class LabelStacking(SampledRule, _Additive):
 
         n_members, n_bins, _ = self._shape
         # Few members repeat their answers over and over, and equal rows need the solver only once.
-        rows = np.column_stack([state["sample_values"], state["sample_truth"]])
-        distinct, numbers = distinct_keys(as_keys(rows, rows.dtype))
+        distinct, numbers = _equal_rows(state["sample_values"], state["sample_truth"])
         labels, truth = distinct[:, :n_members], distinct[:, n_members]
         weights = np.bincount(numbers, state["sample_weights"])
         columns = (labels.astype(np.int32) - MISSING + np.arange(n_members, dtype=np.int32) * n_bins).ravel()
@@ -91,6 +95,11 @@ class LabelStacking(SampledRule, _Additive):
         always_there = shares[:, _MISSING_BIN] == 0
         evidence[always_there, _MISSING_BIN] = np.einsum("mb,mbc->mc", shares, evidence)[always_there]
         return {"evidence": evidence, "prior": prior}
+
+
+def _equal_rows(*columns: Array) -> tuple[Array, Array]:
+    rows = np.column_stack(columns)
+    return distinct_keys(as_keys(rows, rows.dtype))
 
 
 @kernel

@@ -14,7 +14,7 @@ from polyfuse.core.reduction import State
 from polyfuse.core.rules.log_linear import fit_log_linear
 from polyfuse.core.rules.rule import LARGEST_MARGIN, Decisions, Rule, decide_on
 
-_AS_GIVEN = np.array([1.0, 0.0])
+_AS_GIVEN = np.array([1.0, 0.0, 0.0])
 _RIDGE, _LEAST_SLOPE = 0.02, 1e-6
 _NO_LABELS = np.empty(0, np.int32)
 
@@ -29,7 +29,7 @@ class Rehearsal(NamedTuple):
 
 @dataclass(frozen=True)
 class Head:
-    """A class's log odds are slopes @ (log of its share of the scores, that share) + its offset."""
+    """A class's log odds are slopes @ (log of its share of the scores, that share, does it lead) + its offset."""
 
     prior: Array  # The probabilities where there is no evidence.
     slopes: Array
@@ -86,7 +86,9 @@ def fit_head(rule: Rule, state: State, rehearsal: Rehearsal, prior: Array, n_row
     )
     if not rule.calibrated and (known := np.flatnonzero(scores.any(1))).size:
         shares = scores[known] / scores[known].sum(1, keepdims=True)
-        evidence = np.stack([np.log(shares + rule.floor), shares], axis=2, dtype=np.float32)
+        leads = [shares == shares.max(1, keepdims=True)] if rule.leads_by_a_hair else []
+        evidence = np.stack([np.log(shares + rule.floor), shares, *leads], axis=2)
+        evidence -= evidence[:, :1]  # It changes no probability, and float32 then keeps small differences.
         slopes, offsets = _rising_fit(evidence, training.truth[known], weights[known])
         head = replace(head, slopes=slopes, offsets=offsets)
     if goal.is_accuracy:
@@ -96,13 +98,20 @@ def fit_head(rule: Rule, state: State, rehearsal: Rehearsal, prior: Array, n_row
 
 def _rising_fit(evidence: Array, truth: Array, weights: Array) -> tuple[Array, Array]:
     """A higher score must never mean a lower probability, so a source with a negative slope is dropped."""
-    slopes, used = np.zeros(2), np.ones(2, bool)
+    n_sources = evidence.shape[2]
+    # Some rules' shares differ very little, so the penalty goes by each source's range.
+    ridges = (
+        _RIDGE * np.array([min(np.ptp(evidence[:, :, source]), 1) for source in range(n_sources)]) ** 2
+        + 1e-12
+    )
+    slopes, used = np.zeros(n_sources), np.ones(n_sources, bool)
     while True:
+        start = np.zeros(used.sum())
         slopes[used], offsets = fit_log_linear(
-            evidence[:, :, used], truth, weights, _RIDGE, np.zeros(used.sum())
+            evidence[:, :, used], truth, weights, np.diag(ridges[used]), start
         )
         if slopes.min() >= 0:
-            return np.maximum(slopes, _LEAST_SLOPE), offsets
+            return np.pad(np.maximum(slopes, _LEAST_SLOPE), (0, len(_AS_GIVEN) - n_sources)), offsets
         used[worst := slopes.argmin()], slopes[worst] = False, 0
 
 
@@ -134,7 +143,7 @@ def _probabilities(
             elif row[label] != last:  # Most of many classes have the same score.
                 last = row[label]
                 logs = np.log((last + floor * size) / (top + floor * size))
-                odds = np.exp(slopes[0] * logs + slopes[1] * (last - top) / size)
+                odds = np.exp(slopes[0] * logs + slopes[1] * (last - top) / size - slopes[2] * (last < top))
             own[label] = odds * factors[label] if size else odds
             total += own[label]
         named = labels[sample] if len(labels) else MISSING

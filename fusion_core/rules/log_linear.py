@@ -11,32 +11,35 @@ _OFFSET_RIDGE = 0.25
 
 
 def fit_log_linear(
-    evidence: Array, truth: Array, weights: Array, ridge: float, start: Array
+    evidence: Array, truth: Array, weights: Array, penalty: Array, start: Array
 ) -> tuple[Array, Array]:
     """Return slopes and offsets for evidence[sample, class, source], by Newton's method from these slopes.
 
+    Half of slopes @ penalty @ slopes is added to the log loss.
+
     >>> nothing, truth = np.zeros((4, 2, 1)), np.array([0, 1, 1, 1])
-    >>> slopes, offsets = fit_log_linear(nothing, truth, np.full(4, 1e4), 1, np.ones(1))
+    >>> slopes, offsets = fit_log_linear(nothing, truth, np.full(4, 1e4), np.eye(1), np.ones(1))
     >>> np.exp(np.diff(offsets)).round(2)
     array([3.])
     """
     n_rows, n_classes, n_slopes = evidence.shape
     n_offsets = n_classes if n_classes <= MOST_OFFSETS else 0
-    ridges = np.repeat([ridge, _OFFSET_RIDGE], [n_slopes, n_offsets])
+    ridges = _OFFSET_RIDGE * np.eye(n_slopes + n_offsets)
+    ridges[:n_slopes, :n_slopes] = penalty
     known = np.ascontiguousarray(evidence, np.float32), truth.astype(np.intp), weights.astype(float)
     # Two classes' rows are multiples of each other, so one will do.
     spread = np.empty((n_rows, 1 if n_classes == 2 else n_classes, len(ridges)), np.float32)
 
     def at(parameters: Array) -> tuple[float, Array]:
-        gradient = ridges * parameters
-        return _measure(*known, parameters, gradient, spread) + ridges @ parameters**2 / 2, gradient
+        gradient = ridges @ parameters
+        return float(gradient @ parameters) / 2 + _measure(*known, parameters, gradient, spread), gradient
 
     parameters = np.append(start, np.zeros(n_offsets))
     cost, gradient = at(parameters)
     for _ in range(_STEPS):
         flat = spread.reshape(-1, len(ridges))
         curvature = (flat.T @ flat).astype(float)
-        step = np.linalg.solve(curvature + np.diag(ridges + 1e-5 * curvature.diagonal()), gradient)
+        step = np.linalg.solve(curvature + ridges + np.diag(1e-5 * curvature.diagonal()), gradient)
         if gradient @ step < _SMALLEST_GAIN * weights.sum():
             break
         for _ in range(_HALVINGS):

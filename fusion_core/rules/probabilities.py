@@ -16,6 +16,7 @@ from polyfuse.core.verdict.mixtures import best_mixture
 _FLOOR = 1e-3  # Keeps one member's zero from vetoing a class.
 _BRIER_STEPS, _GREEDY_STEPS, _GREEDY_VALUES = 100, 25, 2**21
 _MOST_LOGS, _MOST_LOG_MEMBERS = 2**22, 1000
+_PULL = 5.0
 _TIE_BREAK = 1e-6
 
 
@@ -177,8 +178,13 @@ class LogStacking(SampledRule):
 
     def finish(self, state: State) -> State:
         logs, truth, weights = (state[f"sample_{name}"] for name in ("values", "truth", "weights"))
-        start = np.full(logs.shape[1], 1 / logs.shape[1])
-        slopes, prior = fit_log_linear(logs.transpose(0, 2, 1), truth, weights, 1.0, start)
+        n_members = self.setting.n_members
+        # Members' probabilities are much alike, so their weights are drawn towards each other.
+        penalty, start = (
+            (1 + _PULL * n_members) * np.eye(n_members) - _PULL,
+            np.full(n_members, 1 / n_members),
+        )
+        slopes, prior = fit_log_linear(logs.transpose(0, 2, 1), truth, weights, penalty, start)
         return {"weights": slopes, "prior": np.where(np.isin(np.arange(len(prior)), truth), prior, -np.inf)}
 
     def score(self, state: State, outputs: Outputs) -> Array:

@@ -25,6 +25,7 @@ class HighestRank(RankRule):
     """The best rank that any member gives."""
 
     name = "highest-rank"
+    leads_by_a_hair = True
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return highest_rank(outputs.known_scores)

@@ -62,6 +62,7 @@ class Rule:
     calibrated: ClassVar[bool] = False  # Its scores' shares are probabilities as they stand,
     pseudo_count: ClassVar[float] = 0.0  # once so much of the prior is added.
     floor: ClassVar[float] = 1e-4  # To calibration, shares far below this are all alike.
+    leads_by_a_hair: ClassVar[bool] = False  # A tie-break that the scores hardly show still tells much.
 
     @property
     def goal(self) -> Goal:
@@ -105,9 +106,7 @@ class Rule:
 
     def guess(self, state: State, outputs: Outputs) -> Array:
         """Return the first of the best classes, even on a tie; or MISSING with no evidence at all."""
-        guesses = _guess(np.asarray(self.score(state, outputs), np.float64))
-        guesses[outputs.silent] = MISSING
-        return guesses
+        return first_best(self.scores(state, outputs))
 
     def scores(self, state: State, outputs: Outputs, left_out: Training | None = None) -> Array:
         """Return the scores, which are all 0 for a sample that no member answered."""
@@ -168,7 +167,8 @@ def _decide(scores: Array, unit: float) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def _guess(scores: Array) -> Array:
+def first_best(scores: Array) -> Array:
+    """Return the first of the best classes, or MISSING where all scores are 0."""
     labels = np.empty(len(scores), np.intp)
     for sample in range(len(scores)):
         best, top = MISSING, 0.0

@@ -22,8 +22,8 @@ def features_file(tmp_path, rng):
 def evaluate(polyfuse, tmp_path):
     """Evaluate with few replicates into `tmp_path / run`, and return what was printed and the summary."""
 
-    def run(*arguments, run="run", status=0):
-        few = [] if {"--folds", "--replicates"} & set(arguments) else ["--replicates", 10]
+    def run(*arguments, run="run", status=0, few=True):
+        few = [] if not few or {"--folds", "--replicates"} & set(arguments) else ["--replicates", 10]
         return polyfuse("evaluate", *arguments, *few, "-o", tmp_path / run, status=status)
 
     return run

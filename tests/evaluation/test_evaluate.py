@@ -23,6 +23,7 @@ def record(run, name="decision"):
     return dict(zip(results["candidate"][:].tolist(), results[name][:], strict=True))
 
 
+@pytest.mark.dask
 def test_the_demo_gives_the_known_figures_on_digits(polyfuse, tmp_path):
     done = polyfuse("demo", "-o", tmp_path / "run")
     rules = done.summary["rules"]
@@ -47,6 +48,7 @@ def test_the_demo_gives_the_known_figures_on_digits(polyfuse, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["features", "outputs"])
+@pytest.mark.dask
 def test_chunks_plans_and_workers_change_no_decision(evaluate, tmp_path, rng, monkeypatch, kind):
     values, truth = clusters(rng, 3000) if kind == "features" else noisy_labels(rng, 3000, [0.6] * 12)
     path = write_table(tmp_path / "data.csv", values, truth, group=rng.integers(300, size=3000))
@@ -77,6 +79,7 @@ def test_chunks_plans_and_workers_change_no_decision(evaluate, tmp_path, rng, mo
         np.testing.assert_equal(record(tmp_path / "spread", name), record(tmp_path / "whole", name))
 
 
+@pytest.mark.dask
 def test_an_interrupted_run_resumes_from_its_finished_batches(evaluate, votes_file, monkeypatch):
     arguments = votes_file, *OUTPUTS, *PAPER, "--replicates", 12, "--workers", 1
     expected = evaluate(*arguments, run="straight").summary
@@ -101,6 +104,7 @@ def test_a_job_that_cannot_fit_is_refused_with_figures(evaluate, votes_file, mon
     assert "needs 819,200 MiB" in evaluate(votes_file, *OUTPUTS, status=2).err
 
 
+@pytest.mark.dask
 def test_a_table_too_large_to_save_is_evaluated_only_beside_another_rule(
     evaluate, tmp_path, rng, monkeypatch
 ):

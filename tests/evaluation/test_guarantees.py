@@ -12,7 +12,7 @@ def one_thread():
 
 
 def test_intervals_cover():
-    """Intervals that covered 80% would pass this once in 200 times, and those that cover 96% nearly always."""
+    """Intervals that covered 80% would pass this once in 250 times; those that cover 96%, nearly always."""
     scenarios = (
         "clean",
         "copies",

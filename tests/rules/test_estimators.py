@@ -57,7 +57,9 @@ def test_predict_agrees_with_predict_proba(rule):
 
 
 def test_a_label_that_is_no_class_is_a_bin_like_any_other():
-    fusion = BinsFusion(smoothed=False).fit([["fox"]] * 3 + [["cat"]], ["dog", "dog", "cat", "cat"])
+    fusion = BinsFusion(smoothed=False, calibrate=False).fit(
+        [["fox"]] * 3 + [["cat"]], ["dog", "dog", "cat", "cat"]
+    )
     assert_allclose(fusion.predict_proba([["fox"], ["cat"], ["new"]]), [[1 / 3, 2 / 3], [1, 0], [0.5, 0.5]])
 
 
@@ -69,8 +71,8 @@ def test_rejection_is_a_bin_going_in_and_an_answer_coming_out():
 def test_a_missing_member_drops_out_of_the_distance():
     gappy = pd.DataFrame(LABELS).astype("Int64")
     gappy[0] = pd.NA
-    without = BinsFusion(decay=1).fit(LABELS[:, 1:], TRUTH).predict_proba(LABELS[:, 1:])
-    assert_allclose(BinsFusion(decay=1).fit(LABELS, TRUTH).predict_proba(gappy), without)
+    without = BinsFusion(decay=1, calibrate=False).fit(LABELS[:, 1:], TRUTH).predict_proba(LABELS[:, 1:])
+    assert_allclose(BinsFusion(decay=1, calibrate=False).fit(LABELS, TRUTH).predict_proba(gappy), without)
 
 
 def test_mistakes_are_named():
@@ -79,7 +81,7 @@ def test_mistakes_are_named():
     with pytest.raises(InputError, match="'smoothed-bins'"):
         RuleFusion("smooth").fit(LABELS, TRUTH)
     with pytest.raises(InputError, match="needs probabilities"):
-        RuleFusion("mean").fit(FEATURES.reshape(600, 3, 4), CLASSES)
+        RuleFusion("mean", calibrate=False).fit(FEATURES.reshape(600, 3, 4), CLASSES)
     with pytest.raises(InputError, match="decay"):
         BinsFusion(decay=-1).fit(LABELS, TRUTH)
 
@@ -133,9 +135,9 @@ def test_pipeline_and_search_reach_the_members_parameters():
 def test_one_probability_a_member_is_not_taken_for_pairs_of_classes():
     single, truth = np.random.default_rng(0).random((20, 6)), np.arange(20) % 2
     with pytest.raises(InputError, match="one probability a member"):
-        RuleFusion("mean", flat_scores=True).fit(single, truth)
+        RuleFusion("mean", calibrate=False, flat_scores=True).fit(single, truth)
     paired = np.stack([1 - single, single], axis=2).reshape(20, 12)
-    decided = RuleFusion("mean", flat_scores=True).fit(paired, truth).predict(paired)
+    decided = RuleFusion("mean", calibrate=False, flat_scores=True).fit(paired, truth).predict(paired)
     assert decided.tolist() == (single.mean(1) > 0.5).tolist()
 
 
@@ -155,15 +157,19 @@ def test_a_column_of_probabilities_is_that_of_the_positive_class(rule, names):
 def test_the_positive_class_is_named_or_asked_for():
     y, mean = np.array(["spam", "ham"])[BINARY], PAIRS.mean(1)[:, ::-1]
     with pytest.raises(InputError, match="Name it with `positive`"):
-        RuleFusion("mean").fit(TABLE, y)
-    assert_allclose(RuleFusion("mean", positive="ham").fit(TABLE, y).predict_proba(TABLE), mean, atol=1e-6)
+        RuleFusion("mean", calibrate=False).fit(TABLE, y)
+    assert_allclose(
+        RuleFusion("mean", calibrate=False, positive="ham").fit(TABLE, y).predict_proba(TABLE),
+        mean,
+        atol=1e-6,
+    )
     headed = pd.DataFrame({"p_ham": PAIRS[:, 0, 1], "Spam": PAIRS[:, 1, 0], "ham": PAIRS[:, 2, 1]})
-    assert_allclose(RuleFusion("mean").fit(headed, y).predict_proba(headed), mean, atol=1e-6)
+    assert_allclose(RuleFusion("mean", calibrate=False).fit(headed, y).predict_proba(headed), mean, atol=1e-6)
 
 
 def test_labels_and_probabilities_stand_side_by_side():
     mixed = TABLE.assign(svm=np.array(["no", "yes"])[PAIRS[:, 1].argmax(1)])
-    fusion = RuleFusion("mean").fit(mixed, np.array(["no", "yes"])[BINARY])
+    fusion = RuleFusion("mean", calibrate=False).fit(mixed, np.array(["no", "yes"])[BINARY])
     new = pd.DataFrame({"forest": [0.3, 1.00001], "svm": ["yes", None], "net": [0.2, 0]})
     assert_allclose(fusion.predict_proba(new)[:, 1], [0.5, 0.5], atol=1e-6)
     with pytest.raises(InputError, match="outside 0 to 1"):
@@ -171,12 +177,12 @@ def test_labels_and_probabilities_stand_side_by_side():
 
 
 def test_fitting_settles_what_a_column_holds():
-    fusion = RuleFusion("mean").fit(TABLE.assign(net=TABLE.net.round()).to_numpy(), BINARY)
+    fusion = RuleFusion("mean", calibrate=False).fit(TABLE.assign(net=TABLE.net.round()).to_numpy(), BINARY)
     assert_allclose(fusion.predict_proba([[1, 1, 0], [1, 1, 0.4]])[:, 1], [2 / 3, 0.8], atol=1e-6)
     with pytest.raises(InputError, match="where it had labels"):
-        RuleFusion("mean").fit(LABELS[:, :3], TRUTH).predict(TABLE.to_numpy())
+        RuleFusion("mean", calibrate=False).fit(LABELS[:, :3], TRUTH).predict(TABLE.to_numpy())
     with pytest.warns(UserWarning, match="no probabilities"):
-        RuleFusion("mean").fit(100 * TABLE + 0.5, BINARY)
+        RuleFusion("mean", calibrate=False).fit(100 * TABLE + 0.5, BINARY)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -185,14 +191,18 @@ def test_a_column_for_each_member_and_class_is_recognised(n_classes):
     names = [f"{member}_{label}" for member in "ab" for label in range(n_classes)]
     flat = scores.reshape(100, -1)
     for table in (flat, pd.DataFrame(flat, columns=names).iloc[:, ::-1]):
-        assert_allclose(RuleFusion("mean").fit(table, truth).predict_proba(table), scores.mean(1), atol=1e-6)
+        assert_allclose(
+            RuleFusion("mean", calibrate=False).fit(table, truth).predict_proba(table),
+            scores.mean(1),
+            atol=1e-6,
+        )
 
 
 def test_real_probabilities_that_agree_are_followed(real_data):
     fit, test = (
         pd.read_csv(real_data / f"mammography/{part}.csv", index_col="id") for part in ("fit", "test")
     )
-    fusion = RuleFusion("mean").fit(fit.drop(columns="label"), fit.label)
+    fusion = RuleFusion("mean", calibrate=False).fit(fit.drop(columns="label"), fit.label)
     members = test.drop(columns="label")
     assert_array_equal(fusion.predict(members), members.mean(axis=1) > 0.5)
 
@@ -201,7 +211,7 @@ def test_real_probabilities_that_agree_are_followed(real_data):
 def test_a_weight_counts_as_so_many_samples(rule):
     scores, truth = noisy_probabilities(np.random.default_rng(0), 120, [1.5, 1, 0.5], 3)
     weights = np.random.default_rng(1).integers(3, size=120) * (1 + truth)
-    rows, fusion = np.repeat(np.arange(120), weights), RuleFusion(rule, decay=1)
+    rows, fusion = np.repeat(np.arange(120), weights), RuleFusion(rule, calibrate=False, decay=1)
     expected = fusion.fit(scores[rows], truth[rows]).predict_proba(scores)
     assert_allclose(
         fusion.fit(scores, truth, sample_weight=weights).predict_proba(scores), expected, atol=2e-3

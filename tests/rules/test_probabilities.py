@@ -27,7 +27,7 @@ def test_fixed_rules_leave_missing_members_out(rule, combine):
     gappy[::2, 1] = gappy[::3, 2] = np.nan
     for scores in (SCORES, gappy):
         expected = combine(scores, axis=1)
-        found = RuleFusion(rule).fit(scores, TRUTH).predict_proba(scores)
+        found = RuleFusion(rule, calibrate=False).fit(scores, TRUTH).predict_proba(scores)
         assert_allclose(found, expected / expected.sum(1, keepdims=True), atol=1e-4)
 
 

@@ -117,6 +117,8 @@ def warnings(found: Findings) -> list[str]:
             "wide. If they are "
             "categories and no subjects, pass that column as --by."
         )
+    if data["kind"] == "features" and len((found["diversity"] or {}).get("constant", ())) == data["members"]:
+        said.append("Every member gives one constant answer: the features never vary, or tell nothing apart.")
     if found["diversity"] is None:
         said.append(
             "Redundancy is not shown: all pairs of so many members would not fit this machine's memory."
