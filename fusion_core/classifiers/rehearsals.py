@@ -18,7 +18,7 @@ from polyfuse.core.verdict.mixtures import best_mixture, member_essences
 
 _MOST_ROWS, _FEWEST_ROWS = 4096, 128
 _MOST_SHARES, _MOST_SCORES = 2**19, 2**21
-_TRIED_MEMBERS = 5
+_TRIED_MEMBERS = 3
 _DECAYS = (1.0, 0.7, 0.4, 0.1)  # The weight of a period beside that of the next.
 _CLEAR_GAIN = 5.0  # In nats.
 

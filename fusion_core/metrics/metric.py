@@ -82,7 +82,7 @@ class Metric:
 
     def essence(self, probabilities: Array, truth: Array) -> Array:
         """Return the columns of probabilities[member, sample, class] that `judge` needs."""
-        return np.take_along_axis(probabilities, truth.astype(np.intp)[None, :, None], 2)
+        return probabilities[:, np.arange(len(truth)), truth, None]
 
     def judge(self, essences: Array, truth: Array, weights: Array) -> Array:
         """Return how good each of several probabilities is. A decision is best made on the likeliest ones."""

@@ -29,7 +29,7 @@ class Rehearsal(NamedTuple):
 
 @dataclass(frozen=True)
 class Head:
-    """A class's log odds are slopes @ (log of its share of the scores, that share, does it lead) + its offset."""
+    """A class's log odds are its offset + slopes @ (log of its share, its share, whether it leads)."""
 
     prior: Array  # The probabilities where there is no evidence.
     slopes: Array
