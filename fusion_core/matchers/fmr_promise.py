@@ -41,6 +41,8 @@ def try_promise(
 ) -> tuple[dict[str, Any], Grant | None]:
     """Return what summary.json says of the promise, and what to save. A single matcher needs no training."""
     data, (train, test) = experiment.data, experiment.panels(training)
+    if not all(panel.n_mated and panel.n_non_mated for panel in (train, test)):
+        return {"reason": "It takes mated and non-mated comparisons within each half of the subjects."}, None
     examples = experiment.examples(train)
     fusion = experiment.fit(examples, [rule])[0]
     may_lack = np.isnan(examples.non_mated[fusion.needed]).mean(1) >= _USUAL_GAP

@@ -85,21 +85,16 @@ class MatcherFuser(Model):
         names, polarity, codes, truth = map(data.read, ("member", "polarity", "failure_code", "truth"))
         # As patterns, since new data may lack a matcher, or give a single matcher's file another name.
         distances = ["*" if len(names) == 1 else _pattern(name) for name in names[polarity < 0].tolist()]
-        # Without its labels, a column per matcher would look like a matrix.
-        habits = {**data.habits, "distance": distances, "matcher": names.tolist()}
-        strangers, trials = float(np.mean(truth[truth != MISSING] == REJECTED)), data.kind == "trials"
-        traits = strangers, False, trials, habits, quality_names(data)
         return cls(
-            fusion,
-            names,
-            polarity,
-            codes,
-            calibration,
-            threshold,
-            *traits,
-            None,
-            profile_of(examples, fusion.inputs),
-            aim,
+            *(fusion, names, polarity, codes, calibration, threshold),
+            strangers=float(np.mean(truth[truth != MISSING] == REJECTED)),
+            promised=False,
+            from_trials=data.kind == "trials",
+            # Without its labels, a column per matcher would look like a matrix.
+            habits={**data.habits, "distance": distances, "matcher": names.tolist()},
+            qualities=quality_names(data),
+            profile=profile_of(examples, fusion.inputs),
+            aim=aim,
         )
 
     @property
@@ -172,7 +167,7 @@ class MatcherFuser(Model):
             ):
                 return None
             place, polarity, failure_code = self._by_name[name]
-            scores[place] = np.nan if score == failure_code else polarity * score
+            scores[place] = np.nan if score == failure_code else polarity * float(score)
         if not sample.keys() >= self._required:
             return None
         return NewScores(np.array(scores, np.float64).reshape(1, -1, 1))

@@ -147,3 +147,33 @@ def test_the_page_names_and_draws_every_kept_matcher_on_probit_axes(matrices):
     assert {name for chart in charts for name in chart.lines} >= set(files)
     assert (charts[0].highlight, list(charts[0].points)) == ("z-sum, held out", ["saved threshold"])
     assert [row[0] for row in blocks[1].rows] == list(files)
+
+
+@pytest.mark.filterwarnings("error")
+def test_labelled_batches_however_small_or_lopsided_are_decided_and_scored():
+    from polyfuse.core.applying import Application
+    from polyfuse.core.interfaces.runner import Runner
+    from polyfuse.held import read_held
+
+    def with_traits(table):
+        kinds = np.where(mated_in(table), "target", np.where(table.index % 5, "nontarget", "spoof"))
+        return table.assign(label=kinds, site=table.index % 3, face=table["face"].mask(table.index % 4 == 1))
+
+    model, new = (
+        evaluate(with_traits(trials(0)), by="site", rules=["z-sum"]).fuser.model,
+        with_traits(trials(1, 70)),
+    )
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        kinds = rng.choice(["target", "nontarget", "spoof"], rng.integers(1, 4), replace=False)
+        batch = pd.concat(
+            [new[new["label"] == kind].sample(rng.choice([1, 2, 30]), random_state=seed) for kind in kinds]
+        )
+        batch = batch.reset_index(drop=True).assign(
+            face=lambda own: own["face"].fillna(0.5) if len(own) < 9 else own["face"]
+        )
+        applied = Application(model, read_held(batch, None, {}, model.habits), Runner(), model)
+        (decided,) = applied.blocks()
+        right = (decided["label"] == "mated") == (batch["label"] == "target")
+        assert applied.figures["accuracy"]["value"] == pytest.approx(right.mean())
+        assert ("eer" in applied.figures) == ("target" in kinds and len(kinds) > 1)
