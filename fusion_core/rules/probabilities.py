@@ -74,6 +74,7 @@ class Max(Mean):
     """The highest probability. The mean breaks ties."""
 
     name = "max"
+    leads_by_a_hair = True
 
     def score(self, state: State, outputs: Outputs) -> Array:
         highest = np.fmax.reduce(outputs.known_scores, axis=1, initial=0)
