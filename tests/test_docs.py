@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MODULES = [
     module.name
-    for package in ("polyfuse.core", "polyfuse.storage", "polyfuse.flows")
+    for package in ("polyfuse", "polyfuse.core", "polyfuse.storage", "polyfuse.flows")
     for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}.")
     if ">>>" in Path(module.module_finder.find_spec(module.name).origin).read_text()
 ]
