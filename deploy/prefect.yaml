@@ -16,7 +16,7 @@ deployments:
   - { <<: *flow, name: ingest-on-pool, entrypoint: polyfuse.flows.ingest }
   - { <<: *flow, name: diversity-on-pool, entrypoint: polyfuse.flows.diversity }
   - { <<: *flow, name: identify-on-pool, entrypoint: polyfuse.flows.identify }
-  - { <<: *flow, entrypoint: polyfuse.flows.enrol }
-  - { <<: *flow, entrypoint: polyfuse.flows.verify }
+  - { <<: *flow, name: enrol-on-pool, entrypoint: polyfuse.flows.enrol }
+  - { <<: *flow, name: verify-on-pool, entrypoint: polyfuse.flows.verify }
   - { <<: *flow, name: apply-on-pool, entrypoint: polyfuse.flows.apply }
   - { <<: *flow, name: demo-on-pool, entrypoint: polyfuse.flows.demo }

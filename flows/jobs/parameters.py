@@ -55,7 +55,8 @@ def options_of(model: type[BaseModel]) -> list[Option]:
                 )
 
     def place(option: Option) -> tuple[int, bool, bool]:
-        return list(Group).index(option.group), not option.field.is_required(), not option.parent
+        leads = option.field.is_required() or option.name == "data"
+        return list(Group).index(option.group), not leads, not option.parent
 
     return sorted(found(model, Group.METHOD), key=place)
 

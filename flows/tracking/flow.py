@@ -75,7 +75,7 @@ def flow_named(name: str) -> _Flow:
             message = printable(form.worded(str(error)))
             return Failed(message=message, data=RunError(message))
         except KeyboardInterrupt:
-            return Cancelled(message="`serve` was stopped.")
+            return Cancelled(message="The run was interrupted.")
 
     @wraps(job)
     def run(*args: Any, **kwargs: Any) -> Any:

@@ -154,3 +154,13 @@ def test_a_second_demo_goes_beside_the_first(polyfuse, monkeypatch, tmp_path):
     for options in ([], [], ["--overwrite"]):
         polyfuse("demo", *options)
     assert sorted(os.listdir()) == ["polyfuse-demo", "polyfuse-demo-2"]
+
+
+def test_help_starts_with_the_usual_options_and_keeps_the_matchers_apart(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["evaluate", "--help"])
+    text = capsys.readouterr().out
+    assert text.startswith("usage: polyfuse evaluate DATA... -o OUTPUT [options]\n")
+    order = ["Usual options:", "--truth", "--keep", "Prediction files:", "--reject-label", "Matcher scores:"]
+    order += ["--failure-code", "--prior", "Where it runs:", "--scheduler", "--track"]
+    assert sorted(order, key=lambda words: text.index(f"\n  {words}" if words[0] == "-" else words)) == order
