@@ -19,6 +19,7 @@ from polyfuse.storage.arrays import MANIFEST, Arrays
 from polyfuse.storage.decisions import guard_decisions, write_decisions
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.models import Manifest, habits_of, load_model, model_in, on_one_version
+from polyfuse.storage.option_groups import Group
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.run import plain, read_summary
 from polyfuse.storage.series import run_at
@@ -36,11 +37,12 @@ def apply(
     scheduler: Scheduler = None,
     workers: Workers = None,
     probabilities: Annotated[
-        bool, Field(description="Add each class's calibrated probability, as p_<class>.")
+        bool, Field(description="Add each class's calibrated probability, as p_<class>."), Group.USUAL
     ] = False,
     accept_unlike: Annotated[
         bool,
         Field(description="Decide even if the data is unlike what was evaluated. No promise then holds."),
+        Group.USUAL,
     ] = False,
 ) -> dict[str, Any]:
     """Run a saved fuser or gallery on new data."""

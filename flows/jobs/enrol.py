@@ -30,7 +30,9 @@ GalleryRun = Annotated[Location, Field(description="The folder that identify wro
 
 def enrol(
     run: GalleryRun,
-    data: Annotated[Names, Field(description="Labelled templates to add: a store, or plain files.")] = [],  # noqa: B006
+    data: Annotated[
+        Names, Field(description="Labelled templates to add: a store, or plain files."), Group.USUAL
+    ] = [],  # noqa: B006
     remove: Annotated[Names, Field(description="A user to remove, before any are added."), Group.USUAL] = [],  # noqa: B006
     remove_template: Annotated[Names, Field(description="The id of a template to remove."), Group.USUAL] = [],  # noqa: B006
     refit: Annotated[

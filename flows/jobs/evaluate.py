@@ -25,6 +25,7 @@ from polyfuse.flows.jobs.options import (
 from polyfuse.flows.jobs.outcome import outcome_of
 from polyfuse.flows.jobs.parameters import model_of, validated
 from polyfuse.flows.jobs.session import start
+from polyfuse.storage.option_groups import Group
 from polyfuse.storage.reading import Reading
 
 _TABLES = {"error_costs": ("true", "predicted")}  # Options that name a table of costs, and its key columns.
@@ -57,11 +58,12 @@ def evaluate(
     data: Data,
     output: Output,
     rules: Rules = [],  # noqa: B006
-    keep: Annotated[int | None, Field(ge=1, description="Keep only so many members.")] = None,
+    keep: Annotated[int | None, Field(ge=1, description="Keep only so many members."), Group.USUAL] = None,
     promise: Annotated[
         str | None,
         AfterValidator(_valid_promise),
         Field(description="A rate to guarantee: accuracy=0.995, recall=0.9, precision=0.9 or fmr=1e-3."),
+        Group.USUAL,
     ] = None,
     replicates: Replicates = None,
     folds: Annotated[
@@ -82,17 +84,21 @@ def evaluate(
         Field(
             description="What to judge and fit the rules by (default: accuracy, or cost with error costs)."
         ),
+        Group.USUAL,
     ] = None,
     error_costs: Annotated[
-        Location | None, Field(description="A file with the columns true, predicted and cost.")
+        Location | None, Field(description="A file with the columns true, predicted and cost."), Group.USUAL
     ] = None,
     no_time: Annotated[
-        bool, Field(description="The rows' order, and any time column, say nothing about new data.")
+        bool,
+        Field(description="The rows' order, and any time column, say nothing about new data."),
+        Group.COLUMNS,
     ] = False,
     prior: Annotated[
         list[Annotated[float, Field(gt=0, lt=1)]],
         CommaSeparated,
         Field(description="For detection costs, the share of mated trials (default: 0.05,0.01)."),
+        Group.SCORES,
     ] = [],  # noqa: B006
     reading: Reading = Reading(),
     overwrite: Overwrite = False,

@@ -21,6 +21,7 @@ from polyfuse.flows.report.pages.identify_page import identify_report
 from polyfuse.storage.decisions import write_decisions
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.models import save_model
+from polyfuse.storage.option_groups import Group
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store
 
@@ -29,6 +30,7 @@ RuleName = Literal[tuple(SEARCH_RULES)]  # type: ignore[valid-type]
 Fpir = Annotated[
     float | None,
     Field(gt=0, le=1, description="The share of strangers that may be named (default: 0.01; 1 names all)."),
+    Group.USUAL,
 ]
 
 
@@ -51,7 +53,9 @@ def identify(
         bool,
         Field(description="Give the paper's rules the window count that its eq. 6 picks on the gallery."),
     ] = False,
-    candidates: Annotated[int, Field(ge=1, le=1000, description="Candidates to list for each probe.")] = 10,
+    candidates: Annotated[
+        int, Field(ge=1, le=1000, description="Candidates to list for each probe."), Group.USUAL
+    ] = 10,
     fpir: Fpir = None,
     loss: Annotated[
         float, Field(gt=0, lt=1, description="The chance that calibrated-survivors may drop the true user.")
@@ -63,6 +67,7 @@ def identify(
     metric: Annotated[
         Literal["cosine", "euclidean"] | None,
         Field(description="Rank by this plain distance (default: choose one on the gallery)."),
+        Group.USUAL,
     ] = None,
 ) -> dict[str, Any]:
     """Enrol a gallery, rank its users for each probe, and save the gallery for `apply`."""

@@ -14,6 +14,7 @@ from polyfuse.flows.jobs.inspect import describe
 from polyfuse.flows.jobs.options import Locations, Output, Overwrite, Scheduler, Workers
 from polyfuse.storage.arrays import MANIFEST
 from polyfuse.storage.folder import Folder
+from polyfuse.storage.option_groups import Group
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.store import Store, StoreWriter, write_store
 
@@ -25,9 +26,13 @@ def ingest(
     paths: Annotated[Locations, Field(description="Files, or folders of them.")],
     output: Output,
     reading: Reading = Reading(),
-    append: Annotated[bool, Field(description="Add the samples to the store, if there is one.")] = False,
+    append: Annotated[
+        bool, Field(description="Add the samples to the store, if there is one."), Group.USUAL
+    ] = False,
     contact_sheet: Annotated[
-        str | None, Field(description="A picture to write, which shows what was located in each image.")
+        str | None,
+        Field(description="A picture to write, which shows what was located in each image."),
+        Group.IMAGES,
     ] = None,
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
