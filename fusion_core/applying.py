@@ -48,7 +48,9 @@ class Application:
                 appraisal.add(rows, block)
             self.counts["samples"] = rows.stop
             self.counts["rejected"] += int(block["rejected"].sum())
-            self.counts["incomplete"] += int(np.ma.filled(block["members_used"] < model.n_kept, False).sum())
+            self.counts["incomplete"] += int(
+                np.ma.filled(block["members_used"] < model.n_expected, False).sum()
+            )
             yield {
                 name: column for name, column in block.items() if self.probabilities or name != PROBABILITIES
             }

@@ -8,12 +8,14 @@ import pyarrow.compute as pc
 
 from polyfuse.core.alignment import column_names, match_members, match_views
 from polyfuse.core.codes import MISSING, Array, code_dtype
+from polyfuse.core.crowd.answers import AnswerSource, is_crowd
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import block_rows
 from polyfuse.core.names import UNKNOWN, match_names, match_outputs, names_of, recode
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.formats.labels import Vocabulary, sorted_names
+from polyfuse.storage.formats.sparse_answers import is_sparse, write_answers
 from polyfuse.storage.formats.tables import number_dtype
 from polyfuse.storage.formats.text import column_of, flags
 from polyfuse.storage.store import Store, StoreWriter
@@ -126,9 +128,16 @@ def _append_features(stores: Pair, writer: StoreWriter) -> Details:
 
 def _append_outputs(stores: Pair, writer: StoreWriter) -> Details:
     classes, places = _append_truth(stores, writer)
-    members = _append_members(stores, writer)
-    _append_labels(stores, members, classes, places, writer)
-    if any("confidences" in store for store in stores):
+    # Scores are stored by sample and member, so only a crowd that gives labels can grow.
+    n_answers = [] if any("scores" in store for store in stores) else list(map(_count_answers, stores))
+    grows = bool(n_answers) and (stores[0].is_sparse or is_crowd(n_answers[0], stores[0].n_rows))
+    members = _append_members(stores, writer, grows=grows)
+    n_rows, n_members = sum(store.n_rows for store in stores), _n_members(members)
+    confident = "confidences" in stores[0]  # Sparse answers have none, and what is stored must stay.
+    sparse = grows and not confident and is_sparse(sum(map(np.sum, n_answers)), n_rows, n_members)
+    (limits.CROWD if sparse else limits.MEMBERS).check(n_members, "The store")
+    _append_labels(stores, members, classes, places, writer, sparse=sparse)
+    if not sparse and any("confidences" in store for store in stores):
         _append_confidences(stores, members, writer)
     scored = [store for store in stores if "scores" in store]
     if scored:
@@ -139,7 +148,7 @@ def _append_outputs(stores: Pair, writer: StoreWriter) -> Details:
         "whole_scores": all(
             store.manifest["whole_scores"] and store.shape("class")[0] == len(classes) for store in scored
         ),
-        "has_missing": len(members[1]) < len(members[0])
+        "has_missing": any(len(own) < n_members for own in members)
         or any(store.manifest["has_missing"] for store in stores),
     }
 
@@ -164,10 +173,25 @@ def _append_searches(stores: Pair, writer: StoreWriter) -> Details:
     return {}
 
 
-def _append_members(stores: Pair, writer: StoreWriter) -> list[Array]:
+def _count_answers(store: Store) -> Array:
+    source = AnswerSource(store, np.empty(0))
+    return sum(
+        np.bincount(source.read(rows).members, minlength=store.shape("member")[0]) for rows in source.blocks
+    )  # type: ignore[return-value]
+
+
+def _n_members(members: list[Array]) -> int:
+    return int(max(own.max() for own in members)) + 1
+
+
+def _append_members(stores: Pair, writer: StoreWriter, *, grows: bool = False) -> list[Array]:
     """Return where each store's members stand. One that the new files lack has missing outputs there."""
     old, new = stores
     members, polarity = old.read("member"), old.read("polarity")
+    if grows:
+        added = match_names(new.read("member"), members) < 0
+        members = np.append(members, new.read("member")[added])
+        polarity = np.append(polarity, new.read("polarity")[added])
     found = match_members(members, new)
     if (differs := new.read("polarity") != polarity[found]).any():
         raise InputError(
@@ -175,7 +199,7 @@ def _append_members(stores: Pair, writer: StoreWriter) -> list[Array]:
         )
     writer.put("member", members, ["member"])
     writer.put("polarity", polarity, ["member"])
-    return [np.arange(len(members)), found]
+    return [np.arange(old.shape("member")[0]), found]
 
 
 def _append_scores(
@@ -191,28 +215,47 @@ def _append_scores(
 
 
 def _append_confidences(stores: Pair, members: list[Array], writer: StoreWriter) -> None:
+    n_members = _n_members(members)
     for store, own in zip(stores, members, strict=True):
-        for rows in slices(store.n_rows, block_rows([len(members[0])], np.dtype(np.float32))):
-            confidences = np.full((rows.stop - rows.start, len(members[0])), np.nan, np.float32)
+        for rows in slices(store.n_rows, block_rows([n_members], np.dtype(np.float32))):
+            confidences = np.full((rows.stop - rows.start, n_members), np.nan, np.float32)
             if "confidences" in store:
                 confidences[:, own] = store.read("confidences", rows)
             writer.append("confidences", confidences, ["sample", "member"])
 
 
 def _append_labels(
-    stores: Pair, members: list[Array], classes: Array, places: list[Array], writer: StoreWriter
+    stores: Pair,
+    members: list[Array],
+    classes: Array,
+    places: list[Array],
+    writer: StoreWriter,
+    *,
+    sparse: bool,
 ) -> None:
     said = [store.read("other_label") for store in stores]
     codes = [match_outputs(names, classes) for names in said]  # A label that was no class may now be one.
     others, ranks = _unite([names_of(names[own == UNKNOWN]) for names, own in zip(said, codes, strict=True)])
     writer.put("other_label", others, ["other_label"])
     dtype = code_dtype(len(classes) + len(others))
-    for part, store in enumerate(stores):
+    for part in range(len(stores)):
         codes[part][codes[part] == UNKNOWN] = len(classes) + ranks[part]
-        new_codes = np.append(places[part], codes[part]).astype(dtype)
+        codes[part] = np.append(places[part], codes[part]).astype(dtype)
+    if sparse:
+        sources = list(map(AnswerSource, stores, codes))
+        blocks = (
+            (own, source.read(rows))
+            for own, source in zip(members, sources, strict=True)
+            for rows in source.blocks
+        )
+        write_answers(
+            writer, ((said.sizes, own[said.members], said.labels.astype(dtype)) for own, said in blocks)
+        )
+        return
+    for store, own, new_codes in zip(stores, members, codes, strict=True):
         for block in store.blocks("labels"):
-            labels = np.full((len(block), len(members[0])), MISSING, dtype)
-            labels[:, members[part]] = recode(block, new_codes)
+            labels = np.full((len(block), _n_members(members)), MISSING, dtype)
+            labels[:, own] = recode(block, new_codes)
             writer.append("labels", labels, ["sample", "member"])
 
 

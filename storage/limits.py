@@ -20,6 +20,7 @@ class Limit:
 
 SAMPLES = Limit(2**31 - 1, "samples", "Split the data.")
 MEMBERS = Limit(10_000, "members", "Is the table transposed? Each row must be one sample.")
+CROWD = Limit(1_000_000, "members", "Does --member name the right column?")  # In long tables of labels.
 VIEWS = Limit(1_000, "views", "Each file is a view of the same samples; add samples with --append.")
 IDENTITIES = Limit(10_000_000, "classes", "Does --label name the right column?")
 CLASSES = Limit(30_000, "different labels", "Does a column hold ids or scores? Use --id or --ignore.")

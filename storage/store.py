@@ -45,6 +45,8 @@ class Store(Dataset):
     | `pupils` | sample, eye, axis | features of irises or faces; x and y in the image |
     | `labels` | sample, member | outputs; codes into `class`, then into `other_label` |
     | `confidences` | sample, member | outputs; float32, NaN where missing; absent if no member gave any |
+    | `answer_end` | sample | outputs of a large sparse crowd, in place of `labels`: where its answers end |
+    | `answer_member`, `answer_label` | answer | the same; sample after sample |
     | `scores` | sample, member, class | outputs, scores; float32, NaN where missing |
     | `member`, `polarity` | member | outputs, scores; polarity is -1 for a distance, else 1 |
 

@@ -53,3 +53,21 @@ def confident_labels(rng, n_samples, strengths, n_classes=3):
         )
         for member, own in enumerate(shares.swapaxes(0, 1))
     }, truth
+
+
+def crowd(rng, n_samples, n_workers, per_sample=4, n_classes=3, first_worker=0):
+    """Return a long table of answers, the truth by task, and each worker's accuracy."""
+    truth, skill = rng.integers(n_classes, size=n_samples), rng.uniform(0.4, 0.95, n_workers)
+    steps = rng.integers(1, n_workers // per_sample + 1, (n_samples, per_sample)).cumsum(1)
+    workers = ((rng.integers(n_workers, size=(n_samples, 1)) + steps) % n_workers).ravel()
+    tasks = np.repeat(np.arange(n_samples), per_sample)
+    wrong = (rng.random(len(tasks)) > skill[workers]) * rng.integers(1, n_classes, len(tasks))
+    names = np.array([f"w{first_worker + number}" for number in range(n_workers)])
+    answers = pd.DataFrame(
+        {"task": tasks, "worker": names[workers], "label": (truth[tasks] + wrong) % n_classes}
+    )
+    return (
+        answers,
+        pd.DataFrame({"task": np.arange(n_samples), "label": truth}),
+        dict(zip(names, skill, strict=True)),
+    )

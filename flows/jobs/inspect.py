@@ -42,6 +42,8 @@ def _verify(store: Store) -> list[str]:
             raise InputError(f"{store.arrays.folder} is damaged: array {name!r} lacks rows. Write it again.")
         if name == "labels":
             seen.append(f"Outputs: {n_missing:,} missing, {n_rejected:,} rejected.")
+        if name == "answer_label":
+            seen.append(f"Outputs: {n_rows:,} answers, stored without their gaps.")
         observer().progress(done, len(store.manifest["arrays"]))
     return [*seen, "Every chunk is present and matches its checksum."]
 
@@ -59,7 +61,8 @@ def describe(store: Store, root: Folder, findings: list[str] | None = None) -> d
     warnings, failures = list(store.manifest.get("notes", [])), store.manifest.get("failures", [])
     if "truth" not in store:
         remedy = "give each identity a folder" if "images" in store.manifest else "pass --label or --truth"
-        warnings.append(f"The samples have no truth. To evaluate them, {remedy}.")
+        aim = "learn the fused labels' accuracy" if store.kind == "outputs" else "evaluate them"
+        warnings.append(f"The samples have no truth. To {aim}, {remedy}.")
     if failures:
         warnings.append(f"Failures to acquire: {len(failures):,}.")
         warnings += [f"{failure['id']}: {failure['reason']}" for failure in failures[:_LISTED_FAILURES]]

@@ -1,7 +1,9 @@
 """Evaluates data of any kind. The command and `polyfuse.evaluate` both come here."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Columns, Model
@@ -11,6 +13,9 @@ from polyfuse.flows.report.model import Report
 from polyfuse.storage.models import save_model
 from polyfuse.storage.run import Run
 
+if TYPE_CHECKING:
+    from polyfuse.core.crowd.survey import Survey
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -18,14 +23,17 @@ class Outcome:
     model: Model
     report: Report
     warnings: list[str] = field(default_factory=list)
-    tables: dict[str, Columns] = field(default_factory=dict)  # By file name, such as mistakes.csv.
+    # By file name, such as mistakes.csv. A function yields the blocks of a large one.
+    tables: dict[str, Columns | Callable[[], Iterable[Columns]]] = field(default_factory=dict)
 
     def write(self, run: Run) -> None:
         from polyfuse.storage.decisions import write_decisions
 
         save_model(self.model, run.fuser)
         for name, columns in self.tables.items():
-            write_decisions(f"{run.products}/{name}", [columns], overwrite=True)
+            write_decisions(
+                f"{run.products}/{name}", columns() if callable(columns) else [columns], overwrite=True
+            )
 
 
 def outcome_of(workspace: Workspace, data: Dataset, request: Request) -> Outcome:
@@ -42,9 +50,12 @@ def _of_matchers(workspace: Workspace, data: Dataset, request: Request) -> Outco
 
 def _of_classifiers(workspace: Workspace, data: Dataset, request: Request) -> Outcome:
     from polyfuse.core.classifiers.evaluation import evaluate_classifiers
+    from polyfuse.core.crowd.evaluation import survey_if_needed
     from polyfuse.flows.jobs.extraction import acquisition
     from polyfuse.flows.report.pages.classifier_page import classifier_report
 
+    if survey := survey_if_needed(workspace.runner, data, request):
+        return _of_crowd(workspace, survey, request)
     found = evaluate_classifiers(workspace, data, request)
     findings, plots = found.findings, found.plots
     acquired, failures = acquisition(data, findings["estimate"])
@@ -55,3 +66,18 @@ def _of_classifiers(workspace: Workspace, data: Dataset, request: Request) -> Ou
         failures,
         {"mistakes.csv": plots.mistakes},
     )
+
+
+def _of_crowd(workspace: Workspace, survey: "Survey", request: Request) -> Outcome:
+    from polyfuse.core.crowd.evaluation import evaluate_crowd, fused_labels
+    from polyfuse.flows.report.pages.crowd_page import crowd_report
+
+    found = evaluate_crowd(workspace, survey, request)
+    outcome = Outcome(found.findings, found.model, crowd_report(found), found.notes)
+    outcome.tables["members.csv"] = found.members
+    if found.held_out:
+        outcome.tables["mistakes.csv"] = found.held_out.plots.mistakes
+    if found.findings["data"]["unlabelled"]:
+        outcome.tables["labels.csv"] = partial(fused_labels, found.model, survey.source.data)
+        outcome.tables["to-label.csv"] = found.to_label
+    return outcome

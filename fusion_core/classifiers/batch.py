@@ -77,7 +77,8 @@ class Batch:
         members = candidate.members(self.splits.source, basis.order)
         if members is None:
             return outputs
-        if RULES[candidate.name].needs in ("labels", "ranks") and candidate.name != BASELINE:
+        takes_scores = candidate.name == BASELINE or self.splits.source.setting.by_reliability
+        if RULES[candidate.name].needs in ("labels", "ranks") and not takes_scores:
             outputs = replace(outputs, scores=None)
         outputs = outputs.members(members)
         if candidate.without is None or basis.order is None:
@@ -101,7 +102,10 @@ class Batch:
             outputs = splits.in_bag(block, rows, basis, need, training := splits.training(rows, basis))
             training = splits.weighted(training, rows, basis)
             counted.append(
-                {c: c.rule(splits.source).count(self.own(c, outputs, basis), training) for c in due}
+                {
+                    c: c.rule(splits.source, basis.order).count(self.own(c, outputs, basis), training)
+                    for c in due
+                }
             )
         return counted
 

@@ -9,6 +9,7 @@ from polyfuse.core.classifiers.source import Source
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.rules import RULES, satisfies
+from polyfuse.core.rules.anchored import DawidSkene
 from polyfuse.core.rules.bins import Bins
 from polyfuse.core.rules.ranks import RankRule
 from polyfuse.core.rules.rule import Need, Rule
@@ -47,10 +48,12 @@ class Candidate:
             return np.flatnonzero(source.ensemble.owners == self.view)
         return None
 
-    def rule(self, source: Source) -> Rule:
-        members = self.members(source, np.arange(source.setting.n_members))
-        n_members = source.setting.n_members if members is None else len(members)
-        return RULES[self.name](replace(source.setting, n_members=n_members, partition=self.partition))
+    def rule(self, source: Source, order: Array | None = None) -> Rule:
+        """To count, a rule must know which members it has: that takes their `order`."""
+        setting = source.setting
+        members = self.members(source, np.arange(setting.n_members) if order is None else order)
+        setting = setting if members is None else setting.of_members(members)
+        return RULES[self.name](replace(setting, partition=self.partition))
 
     def title(self, source: Source) -> str:
         return self.name if self.view is None else f"{self.name} on {source.data.views[self.view].name}"
@@ -74,7 +77,10 @@ def choose_candidates(
         )
     if keep and keep > source.setting.n_members:
         raise InputError(f"`keep` is {keep}, but there are only {source.setting.n_members} members.")
-    wanted = {Bins.name if name == REPLICATE_VOTE else name for name in named or RULES} | {BASELINE, GUESS}
+    usual = [
+        name for name, rule in RULES.items() if source.setting.consensus or not issubclass(rule, DawidSkene)
+    ]
+    wanted = {Bins.name if name == REPLICATE_VOTE else name for name in named or usual} | {BASELINE, GUESS}
     candidates = [
         Candidate(name, keep=None if name in (BASELINE, GUESS) else keep) for name in RULES if name in wanted
     ]

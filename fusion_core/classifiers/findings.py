@@ -70,6 +70,7 @@ def headline(board: Scoreboard, verdict: Verdict, fuser: ClassifierFuser) -> dic
         "saved": _saved(fuser),
         "gain": gain,
         "tied": verdict.tied,
+        **({"presumed": True} if verdict.presumed else {}),
         "positive": None if positive is None else fuser.classes.tolist()[positive],
         "rare_class": {
             "class": fuser.classes[rare : rare + 1].tolist()[0],

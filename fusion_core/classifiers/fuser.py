@@ -60,6 +60,7 @@ class ClassifierFuser(Model):
     columns: list[list[str]]  # Each view's feature names.
     habits: dict[str, Any]
     profile: Profile | None = None  # Of the evaluated data.
+    stand_ins: Array | None = None  # Of a sparse crowd: the used members, the most average first.
     expected: dict[str, Any] | None = None  # The evaluation's figures, as `Appraisal.figures` shows them.
 
     def __post_init__(self) -> None:
@@ -79,6 +80,10 @@ class ClassifierFuser(Model):
     @property
     def n_kept(self) -> int:
         return len(self.kept)
+
+    @property
+    def n_expected(self) -> int:
+        return self.n_kept if self.stand_ins is None else min(self.n_kept, 1)
 
     @property
     def labels(self) -> Array:

@@ -8,10 +8,11 @@ import numpy as np
 from polyfuse.core.alignment import ViewMatch, match_members, match_views
 from polyfuse.core.classifiers.source import Source
 from polyfuse.core.codes import MISSING, Array, code_dtype, partly_scored
+from polyfuse.core.crowd.strangers import seats
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Reader
-from polyfuse.core.names import UNKNOWN, match_labels, match_outputs, recode
+from polyfuse.core.names import UNKNOWN, match_labels, match_names, match_outputs, recode
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.rules import satisfies
 from polyfuse.core.rules.rule import Need
@@ -29,7 +30,7 @@ def reader_of(fuser: "ClassifierFuser", data: Dataset) -> Reader:
         fuser, Source(data, fuser.setting, fuser.ensemble)
     )
     absent = fuser.kept[~reader.present[fuser.kept]]
-    if len(absent) == len(fuser.kept) > 0:
+    if len(absent) == len(fuser.kept) > 0 and fuser.stand_ins is None:
         raise InputError(f"The data has none of the kept members: {listing(fuser.members[fuser.kept])}.")
     absent = fuser.kept[~reader.present[fuser.kept] & fuser.gaps.required]
     if len(absent) and fuser.least_level is not None:
@@ -71,6 +72,7 @@ class _Outputs(_LinedUp):
     places: Array  # and where it takes each.
     names: Array  # The data's labels,
     codes: Array  # and the fuser's code for each.
+    strangers: Array  # The data's members that a sparse crowd did not have.
 
     @classmethod
     def of(cls, fuser: "ClassifierFuser", source: Source) -> "_Outputs":
@@ -81,7 +83,10 @@ class _Outputs(_LinedUp):
             raise InputError(
                 f"The fuser's rule, '{fuser.rule.name}', needs {needs}, and the data gives {source.offers}."
             )
-        members = match_members(fuser.members, data)
+        if fuser.stand_ins is None:
+            members = match_members(fuser.members, data)
+        else:
+            members = match_names(data.read("member"), fuser.members)
         columns = np.flatnonzero(np.isin(members, fuser.used))
         known = [*fuser.classes.tolist(), *fuser.other_labels.tolist()]
         names = [data.read(name).tolist() for name in ("class", "other_label")]
@@ -92,28 +97,33 @@ class _Outputs(_LinedUp):
             raise InputError(f"The data has no scores for the class {listing(fuser.classes[lacking])}.")
         present = np.isin(np.arange(len(fuser.members)), members)
         places = np.searchsorted(fuser.used, members[columns])
-        return cls(source, present, columns, places, np.array([*names[0], *names[1]], object), codes)
+        said = np.array([*names[0], *names[1]], object)
+        return cls(source, present, columns, places, said, codes, np.flatnonzero(members < 0))
 
     def read(self, fuser: "ClassifierFuser", rows: slice) -> Outputs:
         data, setting = self.source.data, fuser.rule.setting
-        given = data.read("labels", rows)[:, self.columns]
-        labels = np.full((len(given), setting.n_members), MISSING, self.codes.dtype)
-        labels[:, self.places] = recode(given, self.codes)
+        said = data.read("labels", rows)
+        labels = np.full((len(said), setting.n_members), MISSING, self.codes.dtype)
+        labels[:, self.places] = recode(said[:, self.columns], self.codes)
+        samples, guests, stand_ins = seats(labels, said, self.strangers, fuser.stand_ins)
+        labels[samples, stand_ins] = recode(said[samples, guests], self.codes)
         if labels.min() == UNKNOWN:
-            self._refuse(fuser, np.unique(given[labels[:, self.places] == UNKNOWN]))
+            used = np.unique(said[:, np.append(self.columns, self.strangers)])
+            self._refuse(fuser, used[recode(used, self.codes) == UNKNOWN])
         confidences = None
         if setting.confidences and "confidences" in data:
             confidences = np.full(labels.shape, np.nan, np.float32)
             confidences[:, self.places] = data.read("confidences", rows)[:, self.columns]
         if "scores" not in data:
             return Outputs(labels, confidences=confidences)
-        given = data.read("scores", rows)[:, self.columns]
+        given = (every := data.read("scores", rows))[:, self.columns]
         codes = self.codes[: given.shape[2]]
-        scored = ~np.isnan(given).all((0, 1))
+        scored = ~(np.isnan(given).all((0, 1)) & np.isnan(every[samples, guests]).all(0))
         if (strange := scored & ((codes < 0) | (codes >= setting.n_classes))).any():
             self._refuse(fuser, np.flatnonzero(strange))
         scores = np.full((len(given), setting.n_members, setting.n_classes), np.nan, np.float32)
         scores[:, self.places[:, None], codes[scored]] = given[:, :, scored]
+        scores[samples[:, None], stand_ins[:, None], codes[scored]] = every[samples, guests][:, scored]
         # The fuser knows which members give distances, even if the new files were read without saying so.
         scores *= fuser.polarity[fuser.used, None]
         ranked = Outputs.from_scores(scores, setting.rank_edges[-1], labels)

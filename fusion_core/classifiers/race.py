@@ -16,11 +16,13 @@ from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.core.metrics.means import LogLoss
 from polyfuse.core.reduction import add_nested
+from polyfuse.core.rules.anchored import AnchoredStacking
 from polyfuse.core.rules.bins import Bins
 from polyfuse.core.verdict.recommendation import BASELINE, GUESS, Criterion, Verdict, recommend
 
 _ALWAYS = (BASELINE, GUESS, Bins.name)  # They are cheap, and every report shows them.
 _CLEARLY = 1.7  # Times a 95% interval's half-width, which makes about 3.3 standard errors.
+_FEW_LABELS = 1000  # Up to here, the rule that also learns from other samples has the benefit of the doubt.
 _TRIFLE = 0.002  # A lead in accuracy that is worth no further replicates.
 _COVERING_SPLITS = 10  # Together they hold out 99% of the rows.
 _NOISE_SHARE, _UNSEEN_NOISE = 0.1, 1e-3  # Of the interval's width; and the last digit that is shown.
@@ -42,6 +44,7 @@ def race(
     board = Scoreboard(candidates, counter, census, np.bincount(pools, minlength=counter.n_pools))
     first = board.criterion(board.metric)
     second = board.criterion(LogLoss(source.goal)) if source.goal.metric != LogLoss.name else None
+    favourite = AnchoredStacking.name if source.setting.consensus and census.n_units <= _FEW_LABELS else None
     running, left, earlier = list(candidates), list(eligible), None
     for splits in design.rounds:
         board.counts = add_nested(board.counts, passes.hold_out(candidates, running, splits))
@@ -52,6 +55,7 @@ def race(
             tie_break=second,
             guessing=True,
             members_are_free=bool(source.ensemble),
+            favourite=favourite if favourite in left else None,
             seed=design.resampling.seed,
         )
         if earlier and _is_settled(board, earlier, verdict):

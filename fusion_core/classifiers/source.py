@@ -53,7 +53,10 @@ class Source:
         rank_edges: Sequence[int] = (1, 2),
     ) -> "Source":
         if "truth" not in data:
-            raise InputError("The data has no true classes. Name their column with `label`, or pass `truth`.")
+            raise InputError(
+                "The data has no true classes. Name their column with `label`, or pass `truth`. "
+                "If it holds members' answers, `kind` outputs fuses them without."
+            )
         n_classes = data.shape("class")[0]
         if n_classes < 2:
             raise InputError(
@@ -64,6 +67,9 @@ class Source:
             return cls(data, Setting(n_classes, n_classes, members, tuple(rank_edges)), ensemble)
         n_labels = n_classes + data.shape("other_label")[0]
         setting = Setting(n_classes, n_labels, data.shape("member")[0], tuple(rank_edges))
+        if "consensus" in data:
+            consensus = data.read("consensus"), data.read("consensus_prior")
+            setting = replace(setting, consensus=consensus, by_reliability="by_reliability" in data.manifest)
         return cls(data, replace(setting, confidences="confidences" in data, scored="scores" in data))
 
     def __getstate__(self) -> dict[str, Any]:

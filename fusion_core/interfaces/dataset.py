@@ -7,7 +7,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from polyfuse.core.codes import Array
+from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import power_of_two_within
 
@@ -136,19 +136,45 @@ class Dataset:
         return Dataset(cast(ArrayGroup, _Overlay(self.arrays, group, frozenset(values))), manifest)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.manifest["arrays"]
+        return name in self._layouts
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(self.manifest["arrays"][name]["shape"])
+        return tuple(self._layouts[name]["shape"])
 
     def dtype(self, name: str) -> np.dtype[Any]:
-        return np.dtype(str(self.manifest["arrays"][name]["dtype"]))
+        return np.dtype(str(self._layouts[name]["dtype"]))
 
     def read(self, name: str, where: Any = ...) -> Array:
-        return self.arrays.read(name, where)
+        """Sparse answers can be read as `labels` too, by a slice of rows."""
+        if name != "labels" or not self.is_sparse:
+            return self.arrays.read(name, where)
+        starts, members, said = self.answers(slice(None) if where is ... else where)
+        labels = np.full((len(starts) - 1, self.shape("member")[0]), MISSING, said.dtype)
+        labels[np.repeat(np.arange(len(labels)), np.diff(starts)), members] = said
+        return labels
 
     def dimensions(self, name: str) -> list[str]:
-        return list(self.manifest["arrays"][name]["dimensions"])
+        return list(self._layouts[name]["dimensions"])
+
+    @property
+    def is_sparse(self) -> bool:
+        return "answer_end" in self.manifest["arrays"]
+
+    def answers(self, rows: slice) -> tuple[Array, Array, Array]:
+        """Of sparse data: where each row's answers start and the last row's end, their members and labels."""
+        first, stop, _ = rows.indices(self.n_rows)
+        ends = self.read("answer_end", slice(max(first - 1, 0), stop))
+        starts = ends if first else np.append(0, ends)
+        own = slice(int(starts[0]), int(starts[-1]))
+        return starts - own.start, self.read("answer_member", own), self.read("answer_label", own)
+
+    @property
+    def _layouts(self) -> dict[str, Any]:
+        stored: dict[str, Any] = self.manifest["arrays"]
+        if not self.is_sparse:
+            return stored
+        table = {"shape": [self.n_rows, *stored["member"]["shape"]], "dimensions": ["sample", "member"]}
+        return stored | {"labels": stored["answer_label"] | table}
 
     def ids(self, rows: slice = slice(None)) -> Array:
         """Return the samples' ids, or their positions from 0 if they have none."""

@@ -54,6 +54,11 @@ class Model(ABC):
         """How many members, or views, a complete sample has."""
 
     @property
+    def n_expected(self) -> int:
+        """With fewer members, a sample counts as incomplete."""
+        return self.n_kept
+
+    @property
     @abstractmethod
     def labels(self) -> Array:
         """What a decision may name."""

@@ -25,6 +25,8 @@ TAGS = {
     "Profile": "checks.profile.Profile",
     "Histograms": "checks.histograms.Histograms",
     "ClassShapes": "checks.class_shapes.ClassShapes",
+    "CrowdFuser": "crowd.fuser.CrowdFuser",
+    "Consensus": "crowd.consensus.Consensus",
     # Matchers
     "MatcherFuser": "matchers.matcher_fuser.MatcherFuser",
     "ScoreFusion": "matchers.fusion.ScoreFusion",

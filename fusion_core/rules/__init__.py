@@ -3,6 +3,7 @@
 from typing import get_args
 
 from polyfuse.core.rules.additive import LabelStacking, NaiveBayes
+from polyfuse.core.rules.anchored import AnchoredStacking, DawidSkene
 from polyfuse.core.rules.bins import Bins, RankBins, SmoothedBins, SmoothedRankBins
 from polyfuse.core.rules.confidences import ConfidenceBins, ConfidenceStacking
 from polyfuse.core.rules.probabilities import (
@@ -37,6 +38,8 @@ RULES: dict[str, type[Rule]] = {
         LabelStacking,
         ConfidenceStacking,
         ConfidenceBins,
+        AnchoredStacking,
+        DawidSkene,
         Median,
         Max,
         ZSum,

@@ -22,7 +22,7 @@ class _Additive(PairwiseRule):
         return self.setting.n_members, self.setting.n_labels - MISSING, self.setting.n_classes
 
     def score(self, state: State, outputs: Outputs) -> Array:
-        return exponentiate(_add_evidence(outputs.labels, state["evidence"]) + state["prior"])
+        return exponentiate(add_evidence(outputs.labels, state["evidence"]) + state["prior"])
 
 
 class NaiveBayes(_Additive):
@@ -52,7 +52,7 @@ class NaiveBayes(_Additive):
         if training.folds is not None:  # Copies leave together.
             numbers = _equal_rows(outputs.labels, training.truth, training.folds)[1]
             training = replace(training, weights=np.bincount(numbers, training.weights)[numbers])
-        logs = _add_evidence(outputs.labels, state["evidence"]) + state["prior"]
+        logs = add_evidence(outputs.labels, state["evidence"]) + state["prior"]
         own = (
             np.arange(self.setting.n_members),
             outputs.labels.astype(np.intp) - MISSING,
@@ -111,7 +111,7 @@ def _count_confusion(labels: Array, truth: Array, weights: Array, confusion: Arr
 
 
 @kernel
-def _add_evidence(labels: Array, evidence: Array) -> Array:
+def add_evidence(labels: Array, evidence: Array) -> Array:
     totals = np.zeros((len(labels), evidence.shape[2]))
     for sample in range(len(labels)):
         for member in range(labels.shape[1]):

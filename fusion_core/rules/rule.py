@@ -1,7 +1,7 @@
 """What a fusion rule is: a reduction over training rows whose state then scores the classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -35,6 +35,12 @@ class Setting:
     goal: Goal | None = None  # By default, accuracy.
     confidences: bool = False  # Outputs carry them.
     scored: bool = False  # Some members give class scores.
+    consensus: tuple[Array, Array] | None = None  # Dawid-Skene's evidence and prior, learnt on all samples.
+    by_reliability: bool = False  # The members are a sample's answers, the most reliable first.
+
+    def of_members(self, members: Array) -> "Setting":
+        consensus = self.consensus and (self.consensus[0][members], self.consensus[1])
+        return replace(self, n_members=len(members), consensus=consensus)
 
 
 def valid_rank_edges(edges: Sequence[int]) -> tuple[int, ...]:

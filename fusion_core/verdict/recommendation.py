@@ -47,6 +47,7 @@ class Verdict:
     gain_interval: Interval
     beats_guessing: bool
     tied: list[str]  # Rules that cannot be told from the leader, which is among them.
+    presumed: bool = False  # The favourite stands, which need not have won.
 
 
 def recommend(
@@ -56,12 +57,14 @@ def recommend(
     tie_break: Criterion | None = None,
     guessing: bool = False,
     members_are_free: bool = False,
+    favourite: str | None = None,
     seed: int = 0,
 ) -> Verdict:
     """Choose among the eligible rules. The criteria also know `BASELINE` and, with `guessing`, `GUESS`.
 
     Fusing must beat, beyond noise, what would be used in its place. `tie_break` decides among rules that tie,
     and a clear gain in it is reason enough to fuse. If members cost nothing to keep, any gain will do.
+    A `favourite` was chosen before any figure was seen, and stands unless another clearly beats it.
     """
     fusions = [rule for rule in eligible if rule not in (BASELINE, GUESS)] or list(eligible[:1])
     leader = criterion.best(fusions)
@@ -76,6 +79,13 @@ def recommend(
             return low > 0
         return tie_break.gain(rule, other, tie_break.luck(rule, tied, seed) * (rule == leader))[1][0] > 0
 
+    if favourite and not any(beats(rule, favourite) for rule in (leader, BASELINE) if rule != favourite):
+        gain, interval = criterion.gain(favourite, BASELINE)
+        informed = not guessing or any(c.gain(favourite, GUESS)[0] > 0 for c in (criterion, tie_break) if c)
+        if informed and interval[1] > 0:
+            tied = list(dict.fromkeys([*tied, favourite, *[BASELINE] * (interval[0] <= 0)]))
+            clear = not guessing or beats(favourite, GUESS)
+            return Verdict(favourite, favourite, True, 0.0, gain, interval, clear, tied, presumed=True)
     gain, interval = criterion.gain(leader, BASELINE, luck)
     beats_guessing = not guessing or beats(leader, GUESS)
     if guessing and criterion.gain(BASELINE, GUESS)[0] < 0 and not beats(BASELINE, GUESS):

@@ -31,9 +31,9 @@ def guess_kind(paths: Sequence[str | Source], reading: Reading) -> Kind:
     if "score" in headings and all(headings.intersection(NAMES[side]) for side in ("id", "reference")):
         return "scores"
     samples, kinds = Samples(reading, limits.IDENTITIES), dict[Kind | None, Table]()
-    for table in tables:
-        roles = samples.roles_of(table)
-        is_member = len(files) > 1 and reading.truth is not None
+    parts = [(table, samples.roles_of(table)) for table in tables]
+    is_member = len(files) > 1 and (reading.truth is not None or all(_only_answers(*part) for part in parts))
+    for table, roles in parts:
         kinds.setdefault(_kind_of(table, roles, samples.truth_column, is_member), table)
     if len(kinds) == 1 and (kind := next(iter(kinds))):
         return kind
@@ -43,12 +43,16 @@ def guess_kind(paths: Sequence[str | Source], reading: Reading) -> Kind:
     )
 
 
+def _only_answers(table: Table, roles: Roles) -> bool:
+    return {table.names[at].casefold() for at in roles.data} <= {*OUTPUT_NAMES, "confidence"}
+
+
 def _kind_of(table: Table, roles: Roles, truth: tuple[Table, int] | None, may_be_member: bool) -> Kind | None:
     headings, first = [table.names[at] for at in roles.data], roles.data[:_COLUMNS]
     text = {word(table.names[at]) for at in first if not holds_numbers(table, at)}
     if "member" in roles.columns or text & {"member", "worker"}:
         return "outputs"
-    if may_be_member and {*map(str.casefold, headings)} <= {*OUTPUT_NAMES, "confidence"}:
+    if may_be_member and _only_answers(table, roles):
         return "outputs"
     cells = {spelling(row[at]) for row in table.head for at in first} - {""}
     in_unit_range = all(0 <= number(cell) <= 1 for cell in cells)
@@ -60,6 +64,9 @@ def _kind_of(table: Table, roles: Roles, truth: tuple[Table, int] | None, may_be
     if not (text or are_alike or are_codes or are_shares or may_peak):
         return "features"  # This spares most tables of features a pass over their labels.
     classes = _classes(*truth or (table, roles.label))
+    are_few = len(cells) <= _FEW_ROWS and not has_fractions(table, first)
+    if not classes and len(first) > 1 and (len(text) == len(first) or are_few):
+        return "outputs"  # Features have no use without a truth, and answers have.
     n_named = np.count_nonzero(match_labels(headings, classes) >= 0) if table.has_header else 0
     are_words = not all(map(is_number, classes))  # pandas calls features 0, 1, ..., and people f0, f1, ...
     if len(headings) == len(classes) > 1 and (are_shares or n_named == len(classes)):

@@ -6,14 +6,20 @@ from dataclasses import dataclass, field
 from polyfuse.core.errors import InputError
 from polyfuse.core.names import match_labels, spelling
 from polyfuse.storage.formats.binary import SLACK, are_members
-from polyfuse.storage.formats.roles import Roles, has_fractions, holds_numbers, word
+from polyfuse.storage.formats.roles import (
+    MEMBER_NAMES,
+    SAMPLE_NAMES,
+    Roles,
+    distinct_cells,
+    has_fractions,
+    holds_numbers,
+    word,
+)
 from polyfuse.storage.formats.tables import Table
 from polyfuse.storage.formats.text import number
 from polyfuse.storage.reading import Reading
 
 OUTPUT_NAMES = ("prediction", "predicted", "pred", "y_pred", "predicted_label", "output")
-_MEMBER_NAMES = ("worker", "annotator", "rater", "labeler", "labeller", "judge", "model", "classifier")
-_SAMPLE_NAMES = ("task", "item", "question", "sample", "example", "image", "file", "filename")
 _CONFIDENCE_NAMES = ("confidence", "conf", "certainty", "confidencescore")
 _LOOSER_NAMES = ("score", "probability", "prob", "proba", "logprob")  # These need a label beside them.
 _OF_A_MEMBER = re.compile(r"(.+?)[-_ .](confidence|conf|label)", re.I)
@@ -138,11 +144,23 @@ def _member_column(table: Table, roles: Roles, classes: set[str], alone: bool) -
         )
 
     roles.give_by_name(table, {"member": ["member"]})
-    roles.give_by_name(table, {"member": _MEMBER_NAMES}, names_members)
+    roles.give_by_name(table, {"member": MEMBER_NAMES}, names_members)
     if (column := roles.columns.get("member")) is not None:
-        roles.give_by_name(table, {"id": _SAMPLE_NAMES}, lambda at: not has_fractions(table, [at]))
+        _drop_answer_ids(table, roles)
+        roles.give_by_name(table, {"id": SAMPLE_NAMES}, lambda at: not has_fractions(table, [at]))
         roles.named[table.names[column]] = "member"
     return column
+
+
+def _drop_answer_ids(table: Table, roles: Roles) -> None:
+    """In `id,task,worker,label`, an id that never repeats names the answer and not its sample."""
+    tasks = [at for at in roles.data if word(table.names[at]) in SAMPLE_NAMES][:1]
+    if tasks and roles.id is not None and table.names[roles.id] not in roles.options:
+        n_rows, distinct = distinct_cells(table, [roles.id, *tasks])
+        if len(distinct[roles.id]) == n_rows > len(distinct[tasks[0]]):
+            roles.notes.append(
+                f"Column {table.names[roles.columns.pop('id')]!r} names the answers, and was left out."
+            )
 
 
 def _are_scores(table: Table, columns: list[int], classes: set[str], reading: Reading) -> bool:

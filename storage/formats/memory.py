@@ -15,6 +15,7 @@ from polyfuse.core.errors import InputError
 from polyfuse.storage import limits
 from polyfuse.storage.formats.arrow import ArrowTable
 from polyfuse.storage.formats.npy import role_of, tables_of
+from polyfuse.storage.formats.roles import MEMBER_NAMES, SAMPLE_NAMES
 from polyfuse.storage.formats.tables import Table, check_distinct
 from polyfuse.storage.formats.text import Column, column_of
 from polyfuse.storage.in_memory import InMemory
@@ -118,7 +119,9 @@ def _index_columns(source: InMemory, index: Any, columns: Columns, reading: Read
         return []
     if not name and index.dtype.kind in "iu":
         is_default = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
-        has_ids = any(_ID_COLUMN.fullmatch(name) and len(own.unique()) == len(own) for name, own in columns)
+        keys = [own for name, own in columns if _ID_COLUMN.fullmatch(name) or name.casefold() in SAMPLE_NAMES]
+        is_long = bool(keys) and not headings.isdisjoint(("member", *MEMBER_NAMES))
+        has_ids = is_long or any(len(own.unique()) == len(own) for own in keys)
         if is_default or has_ids or not index.is_unique:  # Numbers repeat where frames were stacked.
             return []
     if reading.kind == "scores" or role_of(name, reading):

@@ -1,12 +1,14 @@
 """Members' outputs: labels or class scores, from a wide table, a long table or a file per member."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype, partly_scored
+from polyfuse.core.crowd.answers import is_crowd
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import block_rows
 from polyfuse.core.names import UNKNOWN, match_labels, match_names, match_outputs, names_of, recode, spelling
@@ -17,7 +19,8 @@ from polyfuse.storage.formats.labels import Vocabulary, sorted_names
 from polyfuse.storage.formats.layouts import Layout, lay_out
 from polyfuse.storage.formats.parts import Parts
 from polyfuse.storage.formats.roles import counts_up
-from polyfuse.storage.formats.samples import Extra, Samples
+from polyfuse.storage.formats.samples import Samples
+from polyfuse.storage.formats.sparse_answers import BLOCK_ANSWERS, in_order, is_sparse, write_answers
 from polyfuse.storage.formats.tables import (
     Block,
     Source,
@@ -101,6 +104,7 @@ class _Outputs:
         self._answered = np.zeros(0, bool)
         self._read_as: dict[str, list[str]] = {}
         self._parts = Parts()
+        self._may_be_sparse, self._n_answers = True, 0
         self._lowest, self._highest = np.inf, -np.inf
 
     def read(self, name: str, table: Table, *, alone: bool) -> None:
@@ -110,6 +114,7 @@ class _Outputs:
         self._read_as.setdefault(str(layout), []).append(table.path.name)
         long = layout.member_column is not None
         check_distinct([*layout.members, *(self._members.keys() & layout.members)], f"Members in {table}")
+        self._may_be_sparse &= long and not layout.scores
         first = len(self._members)
         self._add_members(layout.members, table)
         headings = tuple(table.names_of(layout.scores))
@@ -124,9 +129,8 @@ class _Outputs:
         )
         self._sources.append(source)
         cells = layout.labels if layout.member_column is None else [*layout.labels, layout.member_column]
-        extra: Extra = "refuse" if self._reading.truth else "add"
         for rows, block in self.samples.join(
-            table, roles, layout.numbers, cells, extra=extra, partial=True, long=long
+            table, roles, layout.numbers, cells, extra="add", partial=True, long=long
         ):
             values = (
                 self._scores(block, layout, table, rows) if layout.scores else self._labels(block, layout)
@@ -135,13 +139,14 @@ class _Outputs:
             sure = [_confidences(block, layout)] if layout.confidences else []
             self._spill.add(source, rows, values, *named, *sure)
             self._mark_answered(rows)
+            self._n_answers += len(values)
             if not long:
                 self._parts.add(name, rows)
             limits.SCORES_PER_SAMPLE.check(len(self._members) * len(headings), "The data")
 
     def _add_members(self, names: list[str], table: Table) -> list[int]:
         places = [self._members.setdefault(name, len(self._members)) for name in names]
-        limits.MEMBERS.check(len(self._members), table)
+        (limits.CROWD if self._may_be_sparse else limits.MEMBERS).check(len(self._members), table)
         return places
 
     def _members_of(self, block: Block, layout: Layout, table: Table) -> Array:
@@ -149,7 +154,7 @@ class _Outputs:
         if is_blank(names).any():
             raise InputError(f"{table} has a row that names no member.")
         coded = names.dictionary_encode()
-        places = np.array(self._add_members(coded.dictionary.to_pylist(), table), np.int16)
+        places = np.array(self._add_members(coded.dictionary.to_pylist(), table), np.int32)
         return places[values_of(coded.indices, np.int32)]
 
     def _labels(self, block: Block, layout: Layout) -> Array:
@@ -183,6 +188,7 @@ class _Outputs:
         self._parts.check()
         kept = np.append(self._answered, np.zeros(samples.n_rows, bool))[: samples.n_rows]
         if len(silent := np.flatnonzero(~kept)):
+            samples.check_no_near_ids(silent)
             samples.notes.append(
                 f"{len(silent):,} ids of the truth are in no member's file, and were left out: "
                 f"{samples.listing(silent)}."
@@ -201,7 +207,15 @@ class _Outputs:
         writer.put("polarity", polarity, ["member"])
         writer.put("other_label", others, ["other_label"])
         probabilities = bool(-SLACK <= self._lowest <= self._highest <= 1 + SLACK and (polarity == 1).all())
-        gaps = self._write_outputs(writer, kept, codes, polarity, n_scores, probabilities)
+        if self._may_be_sparse and is_sparse(self._n_answers, int(kept.sum()), len(self._members)):
+            write_answers(writer, self._sparse_blocks(kept, codes))
+            if any(source.confident for source in self._sources):
+                samples.notes.append(
+                    "The confidences were left out: a large sparse crowd is fused by its labels."
+                )
+            gaps: dict[str, Any] = {"has_missing": True, "whole_scores": True}
+        else:
+            gaps = self._write_outputs(writer, kept, codes, polarity, n_scores, probabilities)
         read_as = [f"{listing(files, 3)}: read as {layout}." for layout, files in self._read_as.items()]
         notes = list(dict.fromkeys(samples.notes + read_as))
         habits = self._reading.model_dump(include=_HABITS, exclude_defaults=True) | {"roles": samples.roles}
@@ -295,6 +309,22 @@ class _Outputs:
         codes[strange] = len(classes) + places
         return others, codes.astype(code_dtype(len(classes) + len(others)))
 
+    def _sparse_blocks(self, kept: Array, codes: Array) -> Iterator[tuple[Array, Array, Array]]:
+        for wanted in slices(len(kept), max(BLOCK_ANSWERS * len(kept) // self._n_answers, 1)):
+            pieces = [
+                (np.r_[rows], members, recode(values[:, 0], codes))
+                for _, rows, (values, members, *_) in self._spill.within(wanted)
+            ]
+            if pieces:
+                rows, members, labels = in_order(pieces, partial(self._twice, "The data", wanted.start))
+                yield np.bincount(rows, minlength=len(kept[wanted]))[kept[wanted]], members, labels
+
+    def _twice(self, where: object, first_row: int, row: int, member: int) -> str:
+        return (
+            f"{where} has duplicate rows for {self.samples.name(first_row + row)} and "
+            f"member {list(self._members)[member]!r}."
+        )
+
     def _write_outputs(
         self, writer: StoreWriter, kept: Array, codes: Array, polarity: Array, n_scores: int, clip: bool
     ) -> dict[str, Any]:
@@ -327,6 +357,8 @@ class _Outputs:
                 writer.append(
                     "scores", scores.clip(0, 1, out=scores) if clip else scores, ["sample", "member", "class"]
                 )
+        if is_crowd(kept.sum() - n_absent, kept.sum()):  # Then gaps are nothing to remark on.
+            examples, n_absent = {}, n_absent[:0]
         for member, rows in sorted(examples.items())[:_NOTED_MEMBERS]:
             self.samples.notes.append(
                 f"Member {list(self._members)[member]!r} has no row for {n_absent[member]:,} ids, "
@@ -373,7 +405,4 @@ class _Outputs:
         cells = np.sort(rows.astype(np.int64) * labels.shape[1] + members)
         twice = np.append(cells[1:][cells[1:] == cells[:-1]], cells[labels.ravel()[cells] != UNKNOWN])
         for row, member in (divmod(cell, labels.shape[1]) for cell in twice[:1]):
-            raise InputError(
-                f"{source.path} has duplicate rows for {self.samples.name(first_row + row)} and "
-                f"member {list(self._members)[member]!r}."
-            )
+            raise InputError(self._twice(source.path, first_row, row, member))

@@ -22,6 +22,8 @@ ROW_NUMBERS = re.compile(
 )
 IDENTIFIER = re.compile(r"(?i:id\d?|id[-_ .][a-z]+|.*[-_ .](id|uuid))|.*[a-z]I[dD]")
 _OPTIONS = ("label", "id", "group", "member", "by", "time")  # Each of these roles has an option of its name.
+MEMBER_NAMES = ("worker", "annotator", "rater", "labeler", "labeller", "judge", "model", "classifier")
+SAMPLE_NAMES = ("task", "item", "question", "sample", "example", "image", "file", "filename")
 _QUANTITY = re.compile(r"\W*[\d.,' ]+[^\w-]*|\W*\d+(\.\d+ ?| )[^\d.]{1,4}")  # Such as $5, (0.2) or 3 kg.
 _FEW_ROWS = 10  # Fewer rows may rise, or all differ, by chance.
 _MOST_KEYS = 3  # More columns of numbers that all differ are measurements.
@@ -143,11 +145,17 @@ def assign_roles(
     if reading.id is not None and roles.id is None and table.has_header:
         table.column(reading.id)  # Else this file would join by position, unnoticed.
     roles.give_by_name(table, {"id": list(map(word, id_headings))})
+    if is_truth and len(roles.data) > (roles.label is None):  # Too few rows may not show it.
+        roles.give_by_name(table, {"id": SAMPLE_NAMES}, lambda at: _all_differ(table.first_cells(at)))
     _identify_by_name(table, roles)
     if table.has_header and not surely_headed and not any(not table.names[at] for at in roles.witnesses):
         _check_header(table, roles)
     _identify_by_content(table, roles, reading, is_truth, classes)
     return roles
+
+
+def _all_differ(cells: Sequence[str]) -> bool:
+    return len(set(cells)) == len(cells)
 
 
 def has_fractions(table: Table, columns: Sequence[int]) -> bool:
@@ -190,7 +198,7 @@ def _identify_by_name(table: Table, roles: Roles) -> None:
         if not ((is_index := ROW_NUMBERS.fullmatch(name)) or IDENTIFIER.fullmatch(name)):
             continue
         cells = table.first_cells(at)
-        distinct = len(set(cells)) == len(cells)
+        distinct = _all_differ(cells)
         is_all_there_is = len(roles.data) == 1 and roles.label is None
         if is_all_there_is or has_fractions(table, [at]) or (is_index and at > 0 and not distinct):
             continue

@@ -45,6 +45,7 @@ _SAME_SAMPLES = "All files must be about the same samples. If that column holds 
 _LOOKUP_BYTES = 2**26  # Every lookup hashes all ids anew, so one serves many blocks.
 _ID_ROWS = 2**17
 _MANY_NAMES, _FEW_COLUMNS = 2**18, 20
+_PADDING = r"^0+|\.0$"
 _SUMMARY = re.compile("(grand )?totals?|sum|mean|average", re.I)
 
 
@@ -147,6 +148,20 @@ class Samples:
 
     def listing(self, rows: Array) -> str:
         return listing(row + 1 if self._ids is None else self._ids[row].as_py() for row in rows[:6])
+
+    def check_no_near_ids(self, unanswered: Array) -> None:
+        """A truth may lack samples. One that spells their ids another way must not pass for such a one."""
+        unlabelled = np.flatnonzero(self.truth.first(self.n_rows) == MISSING)
+        if self._ids is None or not len(unlabelled):
+            return
+        bare = pc.replace_substring_regex(pc.utf8_lower(self._ids), _PADDING, "")
+        twins = pc.index_in(*(bare.take(column_of(rows)) for rows in (unanswered, unlabelled)))
+        found = values_of(twins, np.int32, null=-1)
+        for at in np.flatnonzero(found >= 0)[:1]:
+            raise InputError(
+                f"{self._first} has {self.name(unanswered[at])}, and the members have "
+                f"{self.name(unlabelled[found[at]])}. Ids are compared as text: spell them alike."
+            )
 
     def join_truth(self) -> None:
         if self._truth is None or self.truth_column is None:

@@ -184,7 +184,7 @@ def test_numpy_arrays_of_labels_and_of_scores(read):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ("id,m / x,cat / q,dog", "has ids that .* lacks: 'q'"),
+        ("id,m / x,cat / 0y,dog", "has id 'y', and the members have id '0y'"),
         ("id,m / x,cat / x,dog", "duplicate ids: 'x'"),
         ("id,member,label / x,a,cat / y,a,cat / x,a,dog", "duplicate rows for id 'x' and member 'a'"),
         ("id,member,label / x,,cat", "names no member"),

@@ -66,6 +66,8 @@ def details(found: Findings) -> list[str]:
         said.append("No rule is clearly better than a constant guess.")
     if others := [name for name in found["tied"] if name != gain["rule"] and found["fuse"]]:
         tie_break = ", so log loss decided" if found["metric"] != "log-loss" and others != [BASELINE] else ""
+        if found.get("presumed"):
+            tie_break = ", which is preferred since it learns from every answer, labelled or not"
         said.append(f"Tied with {gain['rule']} within noise{tie_break}: {some_names(others, 6)}.")
     if is_skewed(found):
         rare, balanced = found["rare_class"], found["rules"][found["recommended"]]["balanced_accuracy"]

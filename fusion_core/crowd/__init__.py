@@ -1,0 +1,1 @@
+"""Judges and crowds: fusion that learns from samples without a true label."""
