@@ -53,13 +53,13 @@ class Result:
         return f'<iframe title="Report" style="width:100%;height:48em;border:0" srcdoc="{page}"></iframe>'
 
 
-def evaluate(outputs: Any, truth: Any = None, *, kind: str = "outputs", **options: Any) -> Result:
+def evaluate(outputs: Any, truth: Any = None, *, kind: str | None = None, **options: Any) -> Result:
     """Say which members to keep, how to fuse them, and how good the result is.
 
     `outputs` is a NumPy array, a pandas, polars or Arrow table, or a dict with one of those for each member,
     in any layout that the command reads. `truth` holds the true classes, unless a column `label` does.
-    `kind` may also be "features" or "scores". `options` are the command's, such as `keep=5`. Those that
-    name a column, such as `group`, also take its values.
+    `kind` is "features" or "scores" where the data are no classifiers' outputs. `options` are the command's,
+    such as `keep=5`. Those that name a column, such as `group`, also take its values.
 
     >>> votes = [["a", "a", "b"], ["b", "b", "b"], ["a", "b", "a"], ["a", "b", "b"]] * 10
     >>> evaluate(votes, ["a", "b", "a", "b"] * 10, rules="vote").summary["estimate"]

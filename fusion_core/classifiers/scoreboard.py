@@ -14,7 +14,7 @@ from polyfuse.core.classifiers.design import Design
 from polyfuse.core.codes import Array
 from polyfuse.core.metrics.confusion import NAMED, BalancedAccuracy
 from polyfuse.core.metrics.means import ACCEPTED, NO_EVIDENCE, RIGHT, SCORED, Accuracy
-from polyfuse.core.metrics.metric import Metric
+from polyfuse.core.metrics.metric import Metric, ratio
 from polyfuse.core.reduction import State
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.bins import Bins
@@ -60,7 +60,11 @@ class Scoreboard:
         )
 
     def value(self, number: int, metric: Metric, tiers: Sequence[int] | None = None) -> float:
-        return float(metric.value(self.pooled(number, metric, tiers)[0].sum(0)))
+        counts, sizes = self.pooled(number, metric, tiers)
+        if not self.design.n_periods:
+            return float(metric.value(counts.sum(0)))
+        values = metric.value(counts)  # What counts is the figure within a period, and not across them.
+        return float(ratio(np.nansum(values * sizes), (values == values) @ sizes))
 
     def by_split(self, number: int) -> Array:
         """Return the metric on each split that the candidate ran on."""
@@ -144,7 +148,13 @@ class Scoreboard:
     def _interval(self, metric: Metric, pooled: tuple[Array, Array], luck: float = 0.0) -> Interval:
         counts, sizes = pooled
         n_units = self.census.n_units * sizes.sum() / self.census.n_rows
-        return metric.interval(metric.merits(counts, sizes), sizes, max(n_units, len(sizes)), luck)
+        return metric.interval(self._merits_of(metric, counts, sizes), sizes, max(n_units, len(sizes)), luck)
+
+    def _merits_of(self, metric: Metric, counts: Array, sizes: Array) -> Array:
+        if not self.design.n_periods:
+            return np.nan_to_num(metric.merits(counts, sizes))
+        values = np.nan_to_num(metric.value(counts), nan=float(np.nan_to_num(metric.value(counts.sum(0)))))
+        return np.asarray(values * sizes * metric.sign / metric.scale)
 
     def _paired(self, metric: Metric, rules: Sequence[str]) -> tuple[Array, Array]:
         numbers = list(map(self.number, rules))
@@ -152,6 +162,6 @@ class Scoreboard:
         for key in ((number, metric.name, tiers) for number in numbers):
             if key not in self._merits:
                 counts, sizes = self.pooled(key[0], metric, tiers)
-                self._merits[key] = np.nan_to_num(metric.merits(counts, sizes)), sizes
+                self._merits[key] = self._merits_of(metric, counts, sizes), sizes
         found = [self._merits[number, metric.name, tiers] for number in numbers]
         return np.column_stack([merits for merits, _ in found]), found[0][1]

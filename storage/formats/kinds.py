@@ -27,8 +27,7 @@ def guess_kind(paths: Sequence[str | Source], reading: Reading) -> Kind:
     """Refuse what may be features as well as outputs: the wrong one would give a confident wrong answer."""
     files, reading = without_truth(list_files(paths, reading, []), reading)
     tables = [table for _, table in islice(named_tables(files, reading), _TABLES)]
-    headings = set(map(word, tables[0].folded_names))
-    if "score" in headings and all(headings.intersection(NAMES[side]) for side in ("id", "reference")):
+    if _lists_comparisons(tables[0]):
         return "scores"
     samples, kinds = Samples(reading, limits.IDENTITIES), dict[Kind | None, Table]()
     parts = [(table, samples.roles_of(table)) for table in tables]
@@ -45,6 +44,17 @@ def guess_kind(paths: Sequence[str | Source], reading: Reading) -> Kind:
 
 def _only_answers(table: Table, roles: Roles) -> bool:
     return {table.names[at].casefold() for at in roles.data} <= {*OUTPUT_NAMES, "confidence"}
+
+
+def outputs_or_scores(source: str | Source, reading: Reading) -> Kind:
+    """For data that is known to come from members."""
+    tables = named_tables(list_files([source], reading, []), reading)
+    return "scores" if _lists_comparisons(next(tables)[1]) else "outputs"
+
+
+def _lists_comparisons(table: Table) -> bool:
+    headings = set(map(word, table.folded_names))
+    return "score" in headings and all(headings.intersection(NAMES[side]) for side in ("id", "reference"))
 
 
 def _kind_of(table: Table, roles: Roles, truth: tuple[Table, int] | None, may_be_member: bool) -> Kind | None:

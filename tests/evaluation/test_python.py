@@ -160,6 +160,18 @@ def test_a_fuser_needs_only_its_kept_members_and_keeps_its_promise():
         fuser.decide({kept[0]: 0.9, "other": 0.9})
 
 
+def test_a_list_of_comparisons_needs_no_kind(rng):
+    probes, references = np.divmod(np.arange(1600), 40)
+    table = pd.DataFrame(
+        {
+            "probe": probes,
+            "reference": references,
+            "score": rng.normal(size=1600) + 9 * (probes == references),
+        }
+    )
+    assert package.evaluate(table).summary["rules"]["best-member"]["eer"] == 0
+
+
 def test_groups_may_be_given_as_values():
     table, groups = table_of("labels"), np.arange(600) // 6
     by_value = package.evaluate(table.drop(columns="label"), table["label"], group=groups, folds=3).summary
