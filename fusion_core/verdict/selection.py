@@ -24,9 +24,9 @@ def order_members(labels: Array, truth: Array, n_classes: int, count: int) -> Ar
     """
     hits = (labels == truth[:, None]).sum(0)
     if len(hits) > _MOST_COMPARED:  # All pairs of more would fill the memory.
-        best, others = np.split(np.argsort(-hits, kind="stable"), [_MOST_COMPARED])
-        first = order_members(labels[:, best], truth, n_classes, min(count, _MOST_COMPARED))
-        return np.append(best[first], others)[:count]
+        strongest, others = np.split(np.argsort(-hits, kind="stable"), [_MOST_COMPARED])
+        first = order_members(labels[:, strongest], truth, n_classes, min(count, _MOST_COMPARED))
+        return np.append(strongest[first], others)[:count]
     strength = np.maximum(np.log((hits + 0.5) / (len(truth) - hits + 0.5) * (n_classes - 1)), 1e-3)
     redundancy = np.clip(np.nan_to_num(redundancy_of_codes(labels, truth, n_classes)), 0, 1)
     np.fill_diagonal(redundancy, 1)
