@@ -73,8 +73,7 @@ class AngleMap:
         result = np.empty((len(maps), self.n_tiles, others.size), np.int8)
         shifts = (2 * self.reach[0] + 1, 2 * self.reach[1] + 1)
         for rows in slices(len(maps), _LANES):
-            bits = np.pad(self._bits(maps[rows]), ((0, 0), (self.reach[0],) * 2, (0, 0)))
-            bits = np.pad(bits, ((0, 0), (0, 0), (self.reach[1],) * 2), "wrap" if self.wraps else "constant")
+            bits = self._framed(self._bits(maps[rows]))
             _agree(
                 bits,
                 self.stride,
@@ -89,7 +88,7 @@ class AngleMap:
 
     def sketch(self, maps: Array) -> Array:
         """Return a few hundred numbers for each map: its angles as vectors, blurred and thinned out."""
-        return self._sketches(maps, [0], [0])[:, 0]
+        return np.concatenate([self._sketches(maps[rows], [0], [0])[:, 0] for rows in slices(len(maps), 32)])
 
     def likeness(self, probes: Array, sketches: Array) -> Array:
         """Return [probe, template]: a rough agreement, several times cheaper than the real one."""
@@ -104,7 +103,8 @@ class AngleMap:
         """Return sketches[map, shift, value]."""
         turns = np.exp(2j * np.pi * np.arange(self.levels) / self.levels)
         parts = np.array([[0, *turns.real], [0, *turns.imag]], np.float32)
-        vectors = parts.take(maps.astype(np.uint8), 1, mode="clip").reshape(2, -1, *self.shape)
+        cells = maps.astype(np.intp).reshape(-1, *self.shape)
+        vectors = np.stack([part.take(cells, mode="clip") for part in parts])
         rows, columns = _blurs(self.shape[0], downs, False), _blurs(self.shape[1], rights, self.wraps)
         blurred = (rows @ vectors @ columns.T).reshape(
             2, len(maps), len(downs), -1, len(rights), len(columns) // len(rights)
@@ -112,6 +112,16 @@ class AngleMap:
         sketches = blurred.transpose(1, 2, 4, 0, 3, 5).reshape(len(maps), len(downs) * len(rights), -1)
         lengths = np.sqrt(np.einsum("msv,msv->ms", sketches, sketches))[:, :, None]
         return np.asarray(np.rint(sketches * (_SKETCH_LENGTH / np.maximum(lengths, 1e-6))))
+
+    def _framed(self, bits: Array) -> Array:
+        """Add what the largest shifts reach: hidden cells, or the columns from the other end."""
+        (height, width), (down, right) = self.shape, self.reach
+        framed = np.zeros((len(bits), height + 2 * down, width + 2 * right), np.uint8)
+        rows = framed[:, down : down + height]
+        rows[:, :, right : right + width] = bits
+        if self.wraps:
+            rows[:, :, :right], rows[:, :, -right:] = bits[:, :, -right:], bits[:, :, :right]
+        return framed
 
     @cached_property
     def _corners(self) -> Array:
@@ -194,6 +204,7 @@ def _agree(
     for index in range(len(bits)):
         words = _tile_words(bits[index], stride)
         for block in range(len(others)):
+            n_lanes = min((result.shape[2] - block * _LANES + 31) // 32 * 32, _LANES)  # Whole vectors.
             for tile in range(n_tiles):
                 for shift in range(n_shifts):
                     y, x = corners[tile, 0] + shift // shifts[1], corners[tile, 1] + shift % shifts[1]
@@ -203,13 +214,13 @@ def _agree(
                         words[2, y, x],
                         words[3, y, x],
                     )
-                    for lane in range(_LANES):
+                    for lane in range(n_lanes):
                         both = shows & others[block, tile, 0, lane]
                         steps = popcount((first ^ others[block, tile, 1, lane]) & both)
                         steps += popcount((second ^ others[block, tile, 2, lane]) & both)
                         steps += popcount((third ^ others[block, tile, 3, lane]) & both)
                         scores[shift, tile, lane] = n_bits * popcount(both) - 2 * steps
-            best = _aligned(scores, shifts, slack)
+            best = _aligned(scores, shifts, slack, n_lanes)
             scale = np.float32(FULL_AGREEMENT / (_SIDE * _SIDE * n_bits))
             for tile in range(n_tiles):
                 part = result[index, tile, block * _LANES : (block + 1) * _LANES]
@@ -218,7 +229,7 @@ def _agree(
 
 
 @kernel
-def _aligned(scores: Array, shifts: tuple[int, int], slack: tuple[int, int]) -> Array:
+def _aligned(scores: Array, shifts: tuple[int, int], slack: tuple[int, int], n_lanes: int) -> Array:
     """Return each tile's best of scores[shift, tile, lane] within `slack` of the lane's best shift."""
     n_shifts, n_tiles, _ = scores.shape
     lowest = np.int16(-(2**15))
@@ -228,18 +239,18 @@ def _aligned(scores: Array, shifts: tuple[int, int], slack: tuple[int, int]) -> 
         y, x = divmod(shift, shifts[1])
         total.fill(0)
         for tile in range(n_tiles):
-            for lane in range(_LANES):
+            for lane in range(n_lanes):
                 total[lane] += scores[shift, tile, lane]
-        for lane in range(_LANES):
+        for lane in range(n_lanes):
             if total[lane] > highest[lane]:
                 highest[lane], down[lane], right[lane] = total[lane], y, x
     best, ceiling = np.full((n_tiles, _LANES), lowest), np.empty(_LANES, np.int16)
     for shift in range(n_shifts):
         y, x = divmod(shift, shifts[1])
-        for lane in range(_LANES):
+        for lane in range(n_lanes):
             near = (abs(down[lane] - y) <= slack[0]) & (abs(right[lane] - x) <= slack[1])
             ceiling[lane] = 2**15 - 1 if near else lowest
         for tile in range(n_tiles):
-            for lane in range(_LANES):
+            for lane in range(n_lanes):
                 best[tile, lane] = max(best[tile, lane], min(scores[shift, tile, lane], ceiling[lane]))
     return best
