@@ -57,11 +57,12 @@ def beside_faiss(name, per_user, noise, correlated=False):
     row("the same, with enrolment", enrolment + search, "faiss", their_enrolment + their_search, 2)
 
 
-def save(folder, features, labels=None):
+def save(folder, features, labels=None, names=None):
     with write_store(Folder.at(folder)) as writer:
         writer.put("features_0", features, ["sample", "feature_0"])
         writer.put("feature_0", np.arange(WIDTH).astype(str), ["feature_0"])
-        writer.put("class", np.arange(0 if labels is None else labels.max() + 1), ["class"])
+        usual = np.arange(0 if labels is None else labels.max() + 1)
+        writer.put("class", usual if names is None else names, ["class"])
         if labels is not None:
             writer.put("truth", labels.astype(np.int32), ["sample"])
         writer.publish("features", views=[{"name": "features", "width": WIDTH, "distance": "euclidean"}])
@@ -88,6 +89,7 @@ def commands(n_users, per_user, all_rules):
         )
         del templates
         labelled, one = save(home / "probes", probes, mates), save(home / "one", probes[:1])
+        newcomer = save(home / "newcomer", -probes[:1], np.zeros(1), np.array([n_users]))
         identify = [
             *POLYFUSE,
             "identify",
@@ -104,6 +106,7 @@ def commands(n_users, per_user, all_rules):
             **({"`identify`, every rule and the sweeps": identify} if all_rules else {}),
             "`identify --rules robust-windows`": [*identify, "--rules", "robust-windows"],
             "`apply`, one probe": [*apply, one],
+            "`enrol`, one user": [*POLYFUSE, "enrol", home / "run", newcomer, "--workers", 2],
             f"`apply`, {PROBES:,} probes": [*apply, labelled],
         }
         for job, command in jobs.items():
@@ -125,6 +128,20 @@ def one_at_a_time(n_users):
     row(f"`Gallery.search`, one probe, {n_users:,} identities", ours, "faiss", theirs, 2)
 
 
+def one_more_user(n_users):
+    templates, probes, _ = population(n_users, 1, 0.7)
+    gallery, newcomers = Gallery(templates[:, 0], np.arange(n_users)), enumerate(-probes[:, None], n_users)
+
+    def enrol():
+        label, template = next(newcomers)
+        gallery.enrol(template, [label])
+
+    search, _ = seconds(lambda: gallery.search(probes[:1]), 0.5)
+    adding, _ = seconds(enrol, 0.5)
+    assert gallery.search(-probes[:1]).labels[0, 0] == n_users
+    row(f"`Gallery.enrol`, one user, {n_users:,} identities", adding, "a search for one probe", search, 0.5)
+
+
 if __name__ == "__main__":
     faiss.omp_set_num_threads(1)
     print(HEADER)
@@ -134,6 +151,7 @@ if __name__ == "__main__":
     beside_faiss("hard, 3 templates each", 3, 1.5)
     one_at_a_time(100_000)
     if "--quick" not in sys.argv:
+        one_more_user(1_000_000)
         print("\n| Command | Identities x templates | Wall, s | Peak memory, GB |\n|---|---|---|---|")
         commands(700, 5, all_rules=True)
         commands(60_000, 2, all_rules=True)

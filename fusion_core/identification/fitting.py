@@ -79,10 +79,10 @@ def fit_gallery(
 def enrol(
     runner: Runner, source: Holder, roster: Roster, rule: str, options: GalleryOptions, shelving: Shelving
 ) -> Enrolment:
-    shared = runner.submit(_fit, source, roster.sample(source.width)[1], rule, options)
+    shared = runner.submit(_fit, source, roster.sample(source.width)[1], rule, options, len(roster))
     matcher, *shelves = runner.gather([shared, *shelving.submit(runner, shared, source, roster)])
     return Enrolment(matcher, shared, shelves)
 
 
-def _fit(source: Holder, sample: Roster, rule: str, options: GalleryOptions) -> Matcher:
-    return family_of(rule).fit(source.views, source.templates(sample), options)
+def _fit(source: Holder, sample: Roster, rule: str, options: GalleryOptions, n_users: int) -> Matcher:
+    return family_of(rule).fit(source.views, source.templates(sample), options, n_users)

@@ -35,7 +35,7 @@ class Matcher(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, views: list[View], sample: Templates, options: GalleryOptions) -> Self: ...
+    def fit(cls, views: list[View], sample: Templates, options: GalleryOptions, n_users: int) -> Self: ...
 
     def refit(self, sample: Templates) -> Self:
         """Keep every choice, and estimate again what depends on who is enrolled."""

@@ -65,7 +65,7 @@ class PaperMatcher(Matcher):
     importance: Array
 
     @classmethod
-    def fit(cls, views: list[View], sample: Templates, options: GalleryOptions) -> Self:
+    def fit(cls, views: list[View], sample: Templates, options: GalleryOptions, n_users: int) -> Self:
         matcher = cls.unweighted(views, sample, options)
         rehearsal = Rehearsal.of(sample)
         if not len(rehearsal.mates):

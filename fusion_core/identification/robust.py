@@ -60,11 +60,9 @@ class RobustMatcher(Matcher):
     cut_offs: CutOffs | None = None
 
     @classmethod
-    def fit(cls, views: list[View], sample: Templates, options: GalleryOptions) -> Self:
+    def fit(cls, views: list[View], sample: Templates, options: GalleryOptions, n_users: int) -> Self:
         spaces = [
-            None
-            if is_coded(view)
-            else Space.choose(_one_view(sample, index), options.windows, options.metric)
+            None if is_coded(view) else Space.choose(_one_view(sample, index), options, n_users)
             for index, view in enumerate(views)
         ]
         matcher, rehearsal = cls(views, spaces, [1.0] * len(views)), Rehearsal.of(sample)
@@ -183,8 +181,7 @@ class RobustMatcher(Matcher):
                     extra[probe, rows] += weight * found[0, :, 0]
         templates = block.get("templates", np.empty((starts[-1], 0), np.float32))
         distances = user_distances(*placed, templates, starts, *self._layout(), users, extra)
-        present = present_in(probes)
-        if not present.all():  # The views that a probe has stand for all.
+        if len(probes) > 1 and not (present := present_in(probes)).all():  # The views it has stand for all.
             distances /= np.maximum(present @ self.weights / sum(self.weights), 1e-9)[:, None]
         return distances
 

@@ -10,7 +10,7 @@ from polyfuse.core.compiled import reordering_kernel
 from polyfuse.core.identification.covariance import Covariance
 from polyfuse.core.identification.damage import DamageModel
 from polyfuse.core.identification.enrolment import Rehearsal, Templates, spread, window_edges
-from polyfuse.core.identification.matcher import has_view
+from polyfuse.core.identification.matcher import GalleryOptions, has_view
 from polyfuse.core.reduction import slices
 
 _CHUNK_VALUES, _FEWEST_ROWS = 2**17, 256  # A chunk stays in the cache through all steps.
@@ -44,7 +44,7 @@ _CHANGES: list[dict[str, Any]] = [
 ]
 _GUESSING_ROWS = 512
 _ENOUGH_MATES = 24  # Fewer held-out templates say too little about how a user's templates vary.
-_MANY_DIMENSIONS = 12  # From here on, a vector's length is mostly noise beside its direction.
+_MANY_DIMENSIONS = 24
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,13 @@ class Space:
     repairs: bool = True
 
     @classmethod
-    def choose(cls, sample: Templates, n_windows: int, metric: str | None = None) -> Self:
-        """Fit to a sample of one view. A `metric` leaves the plain nearest neighbour."""
+    def choose(cls, sample: Templates, options: GalleryOptions, n_users: int) -> Self:
+        """Fit to a sample of one view of a gallery of `n_users`. A `metric` leaves a plain distance."""
         width = sample.views[0].shape[1]
-        edges = window_edges(width, max(min(n_windows, width // _NARROWEST_WINDOW, _MOST_WINDOWS), 1))
-        if metric:
-            return cls(_PLAIN[metric], edges, np.empty(0), None, repairs=False).refit(sample)
-        rehearsal, guess = Rehearsal.of(sample), _guess(sample)
+        edges = window_edges(width, max(min(options.windows, width // _NARROWEST_WINDOW, _MOST_WINDOWS), 1))
+        if options.metric:
+            return cls(_PLAIN[options.metric], edges, np.empty(0), None, repairs=False).refit(sample)
+        rehearsal, guess = Rehearsal.of(sample), _guess(sample, n_users)
         settings, knee = _choose(rehearsal, edges, guess) if len(rehearsal.mates) else (guess, None)
         space = cls(settings, edges, np.empty(0), None, knee=knee).refit(sample)
         if space.damage and not space.damage.suits(space._centred(sample.views[0]), sample.owners % 4 == 0):
@@ -174,24 +174,27 @@ def _estimate(space: Space, sample: Templates, known: dict[object, Covariance] |
     return replace(space, gain=float(2 * variance or 1) ** -0.5)
 
 
-def _guess(sample: Templates) -> Transform:
+def _guess(sample: Templates, n_users: int) -> Transform:
     """Choose from the shape of the cloud of templates alone, for want of mated ones to learn from."""
     values = sample.views[0][spread(sample.starts[-1], _GUESSING_ROWS)].astype(np.float64)
     (n_rows, width), centre = values.shape, values.mean(0)
-    wide, magnitudes = width > 2 * _MANY_DIMENSIONS, bool(values.min() >= 0)
+    wide, magnitudes = width > _MANY_DIMENSIONS, bool(values.min() >= 0)
     if sample.n_users < 2 or not (squares := np.square(values - centre).sum(1)).any():
         return Transform(cosine=wide, centred=not wide)  # There is no population to find a centre in.
-    dimensions, directions = _dimensions(values), _dimensions(_evened(values, Transform(unit=True))[0])
-    unit = directions > max(2 * dimensions, 2 * _MANY_DIMENSIONS)  # Loudness hides many directions.
+    some = values[spread(n_rows, _GUESSING_ROWS // 2)]
+    dimensions, directions = _dimensions(some), _dimensions(_evened(some, Transform(unit=True))[0])
+    unit = directions > max(2 * dimensions, _MANY_DIMENSIONS)  # Loudness hides many directions.
     uneven = squares.var() * dimensions > 6 * squares.mean() ** 2  # Three times a Gaussian cloud's spread.
     if magnitudes and wide and n_rows >= 16:
         # Among many magnitudes that rise and fall together, the strongest axes are lighting and contrast.
         by_chance = (1 + (width / n_rows) ** 0.5) ** 2  # Marchenko and Pastur's largest variance.
         if Covariance.of(values - centre).variances.max() > 2 * by_chance:
             return Transform(root=True, ridge=width / 8, cosine=True, unit=unit, overall=True)
-    if not wide and (width <= 4 or dimensions <= (4 if uneven else _MANY_DIMENSIONS)):
+    # A vector's length is mostly noise, unless the users are so crowded that only a clean capture is found.
+    crowded = dimensions <= max(2 * np.log(n_users), 8) and not (unit or (uneven and dimensions > 4))
+    if width <= 4 or (crowded and not (wide and dimensions <= 4)):
         return Transform()
-    off_centre = bool(centre @ centre * sample.n_users > 4 * squares.mean())  # More so than by chance.
+    off_centre = bool(centre @ centre * min(n_users, n_rows) > 4 * squares.mean())  # More so than by chance.
     return Transform(cosine=True, unit=unit or bool(magnitudes and uneven), centred=off_centre)
 
 
