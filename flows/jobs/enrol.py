@@ -11,6 +11,7 @@ from polyfuse.core.identification.changing import refitted, regated, with_templa
 from polyfuse.core.identification.enrolled import EnrolledGallery, require_gallery
 from polyfuse.core.identification.template_source import TemplateSource, roster_of
 from polyfuse.core.interfaces.model import Model
+from polyfuse.core.names import composed
 from polyfuse.flows.cluster.connecting import connect
 from polyfuse.flows.jobs.identify import Fpir
 from polyfuse.flows.jobs.inputs import open_data
@@ -54,7 +55,9 @@ def enrol(
         before.append(gallery := require_gallery(model))
         executor.require(fuser, MANIFEST)
         if removing:
-            gallery = without(gallery, np.array(remove, "T"), np.array(remove_template, "T"), home)
+            gallery = without(
+                gallery, np.array(list(map(composed, remove)), "T"), np.array(remove_template, "T"), home
+            )
         if data:
             store = open_data(data, reading.after(gallery.habits), copy, executor)
             executor.require(store.arrays.folder, MANIFEST)

@@ -112,7 +112,7 @@ def _average(values: Array, starts: Array, means: Array) -> None:
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class HeldOutTemplates:
     """Each user's last templates, held out as probes of the rest. All choices are made on this."""
 
     gallery: Templates

@@ -36,7 +36,7 @@ class Matches:
 
 
 @dataclass(frozen=True)
-class Verification:
+class ClaimAnswers:
     accepted: Array  # [probe]
     scores: Array  # Against the claimed user; -inf if that one is not enrolled.
     thresholds: Array  # What each score had to pass. It differs only for a probe that lacks a view.
@@ -108,7 +108,7 @@ class Gallery:
         labels = np.ma.masked_array(model.labels[users], users == NOBODY)
         return Matches(labels, lists.scores[:, :count], ahead & lists.clear, confidence * lists.clear)
 
-    def verify(self, probes: Any, claims: Any, *, fmr: float = DEFAULT_FMR) -> Verification:
+    def verify(self, probes: Any, claims: Any, *, fmr: float = DEFAULT_FMR) -> ClaimAnswers:
         """Say whether each probe is the user that it claims to be. The share `fmr` of false claims passes."""
         model = self.model
         values = _lined_up(model, probes)
@@ -118,7 +118,7 @@ class Gallery:
         source = TemplateSource.holding(model.matcher.views, values, has_view=present_in(values))
         found = verify_claims(model, Runner(), model.matcher, source, claims, fmr)
         scores = np.ma.filled(found["score"], -np.inf)
-        return Verification(found["accepted"], scores, found["threshold"], found["confidence"])
+        return ClaimAnswers(found["accepted"], scores, found["threshold"], found["confidence"])
 
     def enrol(self, templates: Any, labels: Any, *, ids: Any = None) -> None:
         """Add templates, of new users or of enrolled ones. Nobody else's scores move."""

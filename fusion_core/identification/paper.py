@@ -11,7 +11,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.compiled import fused_kernel, reordering_kernel
 from polyfuse.core.identification.candidates import Candidates
 from polyfuse.core.identification.enrolment import (
-    Rehearsal,
+    HeldOutTemplates,
     Templates,
     gathered_rows,
     spread,
@@ -67,7 +67,7 @@ class PaperMatcher(Matcher):
     @classmethod
     def fit(cls, views: list[View], sample: Templates, options: GalleryOptions, n_users: int) -> Self:
         matcher = cls.unweighted(views, sample, options)
-        rehearsal = Rehearsal.of(sample)
+        rehearsal = HeldOutTemplates.of(sample)
         if not len(rehearsal.mates):
             return matcher
         return replace(matcher, importance=matcher._importance(rehearsal))
@@ -223,7 +223,7 @@ class PaperMatcher(Matcher):
         np.sqrt(distances[-1], out=distances[-1])
         return distances
 
-    def _importance(self, rehearsal: Rehearsal) -> Array:
+    def _importance(self, rehearsal: HeldOutTemplates) -> Array:
         """Weigh each window as a linear discriminant would: the mate's lead over the variance of the rest."""
         lead, variance = np.zeros((2, len(self.importance)))
         for rows, comparison in self.compare(self.enrol(rehearsal.gallery), rehearsal.probes):

@@ -9,7 +9,7 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.identification.candidates import NOBODY, Candidates
 from polyfuse.core.identification.enrolment import (
-    Rehearsal,
+    HeldOutTemplates,
     Templates,
     gathered_rows,
     owners_of,
@@ -65,7 +65,7 @@ class RobustMatcher(Matcher):
             None if is_coded(view) else Space.choose(_one_view(sample, index), options, n_users)
             for index, view in enumerate(views)
         ]
-        matcher, rehearsal = cls(views, spaces, [1.0] * len(views)), Rehearsal.of(sample)
+        matcher, rehearsal = cls(views, spaces, [1.0] * len(views)), HeldOutTemplates.of(sample)
         trial = matcher.refit(rehearsal.gallery) if len(rehearsal.mates) else matcher
         weights = trial._weigh(rehearsal) if len(views) > 1 else matcher.weights
         cut_offs = replace(trial, weights=weights)._cut_offs(rehearsal, options.loss)
@@ -244,7 +244,7 @@ class RobustMatcher(Matcher):
             work = features / sum(view.width for view in self.views)
             yield np.arange(rows.start, rows.stop), users.astype(np.int32), work
 
-    def _weigh(self, rehearsal: Rehearsal) -> list[float]:
+    def _weigh(self, rehearsal: HeldOutTemplates) -> list[float]:
         """Weigh each view by the square of how many deviations a mate stands out from other users.
 
         Independent views would want the first power. Those of one capture fail together, so the best leads.
@@ -265,7 +265,7 @@ class RobustMatcher(Matcher):
             weights.append((max(lead.mean(), 0) / deviation) ** 2 / deviation)
         return [float(weight / sum(weights)) for weight in weights] if sum(weights) else self.weights
 
-    def _cut_offs(self, rehearsal: Rehearsal, loss: float) -> CutOffs | None:
+    def _cut_offs(self, rehearsal: HeldOutTemplates, loss: float) -> CutOffs | None:
         """A new mate passes the j-th largest of n with chance j / (n + 1); the checks add up (eq. 3)."""
         n_mated, edges = len(rehearsal.mates), self._layout().edges
         affordable = max(int(loss * (n_mated + 1)), 1)  # Few mated templates can pay for few checks.

@@ -9,7 +9,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.compiled import reordering_kernel
 from polyfuse.core.identification.covariance import Covariance
 from polyfuse.core.identification.damage import DamageModel
-from polyfuse.core.identification.enrolment import Rehearsal, Templates, spread, window_edges
+from polyfuse.core.identification.enrolment import HeldOutTemplates, Templates, spread, window_edges
 from polyfuse.core.identification.matcher import GalleryOptions, has_view
 from polyfuse.core.reduction import slices
 
@@ -67,7 +67,7 @@ class Space:
         edges = window_edges(width, max(min(options.windows, width // _NARROWEST_WINDOW, _MOST_WINDOWS), 1))
         if options.metric:
             return cls(_PLAIN[options.metric], edges, np.empty(0), None, repairs=False).refit(sample)
-        rehearsal, guess = Rehearsal.of(sample), _guess(sample, n_users)
+        rehearsal, guess = HeldOutTemplates.of(sample), _guess(sample, n_users)
         settings, knee = _choose(rehearsal, edges, guess) if len(rehearsal.mates) else (guess, None)
         space = cls(settings, edges, np.empty(0), None, knee=knee).refit(sample)
         if space.damage and not space.damage.suits(space._centred(sample.views[0]), sample.owners % 4 == 0):
@@ -180,7 +180,7 @@ def _guess(sample: Templates, n_users: int) -> Transform:
     (n_rows, width), centre = values.shape, values.mean(0)
     wide, magnitudes = width > _MANY_DIMENSIONS, bool(values.min() >= 0)
     if sample.n_users < 2 or not (squares := np.square(values - centre).sum(1)).any():
-        return Transform(cosine=wide, centred=not wide)  # There is no population to find a centre in.
+        return Transform(cosine=wide, centred=False)  # The centre would be one user's own template.
     some = values[spread(n_rows, _GUESSING_ROWS // 2)]
     dimensions, directions = _dimensions(some), _dimensions(_evened(some, Transform(unit=True))[0])
     unit = directions > max(2 * dimensions, _MANY_DIMENSIONS)  # Loudness hides many directions.
@@ -207,7 +207,7 @@ def _dimensions(values: Array) -> float:
     return float(squares.mean() ** 2 / pairs) if pairs > 0 else 0.0
 
 
-def _choose(rehearsal: Rehearsal, edges: Array, guess: Transform) -> tuple[Transform, float]:
+def _choose(rehearsal: HeldOutTemplates, edges: Array, guess: Transform) -> tuple[Transform, float]:
     """Start from the preferred settings, and change one at a time where held-out templates clearly gain."""
     gallery, known = rehearsal.gallery, dict[object, Covariance]()
     values, n_mates = gallery.views[0], len(rehearsal.mates)

@@ -10,7 +10,7 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
 from polyfuse.core.identification.candidates import Candidates
-from polyfuse.core.identification.enrolment import Rehearsal, Roster, Templates, spread
+from polyfuse.core.identification.enrolment import HeldOutTemplates, Roster, Templates, spread
 from polyfuse.core.identification.matcher import GalleryOptions, is_coded
 from polyfuse.core.identification.paper import PaperMatcher
 from polyfuse.core.identification.template_source import TemplateSource
@@ -177,7 +177,7 @@ def _sweeps(
 
 
 def _sweep_held_out(gallery: TemplateSource, sample: Roster, plans: Plans) -> tuple[list[Sweep], int]:
-    rehearsal = Rehearsal.of(gallery.templates(sample))
+    rehearsal = HeldOutTemplates.of(gallery.templates(sample))
     rows = spread(len(rehearsal.mates), _most_swept(gallery))
     probes, mates = [view[rows] for view in rehearsal.probes], rehearsal.mates[rows]
     return [sweep(gallery.views, rehearsal.gallery, probes, mates, *plan) for plan in plans], len(rows)

@@ -96,6 +96,35 @@ def test_a_cluster_runs_from_s3_to_s3_with_the_local_result_and_no_credentials_i
     assert (tmp_path / "remote.csv").read_text() == (tmp_path / "local.csv").read_text()
 
 
+def test_a_cluster_changes_a_gallery_on_s3_as_one_machine_does_on_disk(s3, polyfuse, tmp_path):
+    people = np.random.default_rng(0).normal(size=(30, 1, 16)) + np.random.default_rng(1).normal(
+        0, 0.3, (30, 3, 16)
+    )
+    for name, role, users, shots in [
+        ("old", "label", range(20), [0, 1]),
+        ("new", "label", range(15, 30), [0]),
+        ("claims", "claim", range(30), [2]),
+    ]:
+        rows = [[user, *people[user, shot]] for user in users for shot in shots]
+        header = ",".join([role, *(f"f{at}" for at in range(16))])
+        np.savetxt(tmp_path / f"{name}.csv", rows, "%.6g", ",", header=header, comments="")
+    old, new, claims = (tmp_path / f"{name}.csv" for name in ("old", "new", "claims"))
+
+    def commands(run, answers):
+        yield "identify", old, old, "--rules", "robust-windows", "-o", run
+        yield "enrol", run, new, "--remove", 3
+        yield "verify", run, claims, "--fmr", 0.01, "-o", answers
+
+    for command in commands(tmp_path / "run", tmp_path / "local.csv"):
+        polyfuse(*command)
+    with tls_cluster(tmp_path / "tls", workers=1) as cluster:
+        for command in commands("s3://lab/gallery", tmp_path / "remote.csv"):
+            with cluster.polyfuse(*command) as job:
+                job.finish()
+    assert (tmp_path / "remote.csv").read_text() == (tmp_path / "local.csv").read_text()
+    assert (tmp_path / "local.csv").read_text().count("not enrolled") == 1
+
+
 def test_a_run_on_s3_is_replaced_only_when_asked(s3):
     folder = Folder.at("s3://lab/replaced")
     s3.put_object(Bucket="lab", Key="replaced/", Body=b"")  # As the console's "Create folder" does.

@@ -57,9 +57,10 @@ def _details(found: Identification) -> list[str]:
     if named := enrolled["named"] + strangers["named"]:
         wrong = enrolled["wrong"] + strangers["wrong"]
         whose = f": {strangers['wrong']:,} for strangers, and {enrolled['wrong']:,} for enrolled users"
+        how_many = f"{wrong:,} are" if wrong > 1 else ("none is", "1 is")[wrong]
         details.append(
-            f"Of the {counted(named, 'name')} that it gives to labelled probes, {wrong:,} "
-            f"{'is' if wrong == 1 else 'are'} wrong{whose * bool(strangers['wrong'])}."
+            f"Of the {counted(named, 'name')} that it gives to labelled probes, {how_many} wrong"
+            f"{whose * bool(strangers['wrong'])}."
         )
     if gate["expected_fpir"] and gate["expected_fpir"] < 1:
         details.append(f"Its threshold is set to name {percent(gate['expected_fpir'])} of strangers at most.")
@@ -157,23 +158,30 @@ def _warnings(found: Identification) -> list[str]:
 
 def _rules(findings: Findings) -> Section:
     rules, saved = findings["rules"], findings["recommended"]
+    fpir = "0.1" if any(own["fnir_at_fpir"]["0.01"] is None for own in rules.values()) else "0.01"
     rows = [
         [
             name,
             percent(figures["accuracy"]),
             span(figures["interval"]),
             percent(figures["cmc"][-1]),
-            percent(figures["fnir_at_fpir"]["0.01"]),
+            percent(figures["fnir_at_fpir"][fpir]),
         ]
         for name, figures in rules.items()
     ]
-    columns = ["Rule", "Rank-1", "95% interval", f"In first {len(rules[saved]['cmc'])}", "FNIR at FPIR 1%"]
+    columns = [
+        "Rule",
+        "Rank-1",
+        "95% interval",
+        f"In first {len(rules[saved]['cmc'])}",
+        f"FNIR at FPIR {float(fpir):.0%}",
+    ]
     leading = [row for row, name in enumerate(rules) if name in _LEADING_RULES]
     blocks: list[Block] = [
         Table(columns, rows, highlight=0, leading=leading),
         "The first rule is the saved one; nothing was chosen on the probes. A tie for first place is a miss."
         + _sampling(findings),
-        " ".join(f"{name}: {SEARCH_RULES[name].summary}" for name in rules),
+        *(f"{name}: {SEARCH_RULES[name].summary}" for name in rules),
     ]
     if survivors := findings.get("survivor_list"):
         figures = rules["calibrated-survivors"]
@@ -218,7 +226,8 @@ def _open_set(findings: Findings, curves: dict[str, Det]) -> Section:
 
 def _claims(figures: Findings, det: Det) -> Section:
     axes = Axis("False match rate", "probit", True), Axis("False non-match rate", "probit", True)
-    chart = Curves(*axes, {"DET": (det.fmr, det.fnmr)}, "DET", {"EER": (det.eer, det.eer)})
+    shown = np.maximum(det.fmr, det.fnmr) <= max(0.5, 2 * det.eer)
+    chart = Curves(*axes, {"DET": (det.fmr[shown], det.fnmr[shown])}, "DET", {"EER": (det.eer, det.eer)})
     rows = [
         [percent(float(fmr), 2), percent(fnmr, 2)]
         for fmr, fnmr in figures["fnmr_at_fmr"].items()
