@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
-from polyfuse.core.features.extraction import rescaled
+from polyfuse.core.features.acquired import rescaled
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.guard import FileKind, Inputs, guard
 from polyfuse.storage.whole_file import whole_file

@@ -15,7 +15,7 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
-from polyfuse.core.features.extraction import FailureToAcquire, rescaled
+from polyfuse.core.features.acquired import FailureToAcquire, rescaled
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import slices

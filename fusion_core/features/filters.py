@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.features.extraction import FailureToAcquire
+from polyfuse.core.features.acquired import FailureToAcquire
 
 SMALLEST_SIDE = 24
 

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.features.acquired import Extraction, FailureToAcquire, rescaled
 from polyfuse.core.features.directions import WIDTH, distance_distribution, gradient_distribution
-from polyfuse.core.features.extraction import Extraction, FailureToAcquire, rescaled
 from polyfuse.core.features.filters import blurred, gradient, normalised, retinal, sampled, with_area
 from polyfuse.core.features.outlines import Eye, locate_eye
 from polyfuse.core.members.distances import HIDDEN, IRIS_CODE

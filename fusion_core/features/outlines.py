@@ -11,7 +11,7 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import kernel
-from polyfuse.core.features.extraction import FailureToAcquire, rescaled
+from polyfuse.core.features.acquired import FailureToAcquire, rescaled
 from polyfuse.core.features.filters import blurred, sampled, with_area
 
 _AREA = 320 * 240

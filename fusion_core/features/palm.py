@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.features.extraction import Extraction, FailureToAcquire
+from polyfuse.core.features.acquired import Extraction, FailureToAcquire
 from polyfuse.core.features.filters import blurred, normalised, resized, retinal
 from polyfuse.core.members.distances import LINE_ORIENTATION
 from polyfuse.core.members.family import View

@@ -49,7 +49,7 @@ def verify_claims(
     for rows, tail in tails:
         confidence[rows] = np.searchsorted(tail.values, scores[rows]) / (len(tail.values) + 1)
     unknown = users == STRANGER
-    rejected = unknown | (scores <= thresholds)
+    rejected = unknown | (scores <= thresholds.astype(np.float32))
     return {
         "label": blank(claims, rejected),
         "confidence": np.where(unknown, 0, confidence.round(6)),
@@ -60,7 +60,7 @@ def verify_claims(
         "claim": claims,
         "accepted": ~rejected,
         "score": blank(scores.astype(np.float32), unknown),
-        "threshold": thresholds,
+        "threshold": thresholds.astype(np.float32),
     }
 
 

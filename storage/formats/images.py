@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
-from polyfuse.core.features.extraction import FailureToAcquire
+from polyfuse.core.features.acquired import FailureToAcquire
 
 MOST_PIXELS = 64_000_000
 _WORKING_PIXELS = 2_000_000  # Larger images shrink while they are read; no pipeline needs more.

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 from polyfuse.core.errors import InputError
 from polyfuse.core.features import iris, palm
-from polyfuse.core.features.extraction import FailureToAcquire
+from polyfuse.core.features.acquired import FailureToAcquire
 from polyfuse.core.members.distances import DISTANCES
 from polyfuse.storage.formats.images import find_images, read_image
 

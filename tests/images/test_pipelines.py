@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter, zoom
 from skimage.data import astronaut
 
 from polyfuse.core.features import face, iris, palm
-from polyfuse.core.features.extraction import FailureToAcquire
+from polyfuse.core.features.acquired import FailureToAcquire
 from polyfuse.core.features.filters import normalised, retinal
 from polyfuse.core.features.outlines import locate_eye
 from polyfuse.core.members.distances import DISTANCES, HIDDEN, IRIS_CODE
