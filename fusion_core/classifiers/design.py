@@ -114,8 +114,11 @@ class Design:
         role = np.select([periods < tested, periods == tested], [1, HELD_OUT], UNUSED)
         if groups is not None:  # Half of the groups on both sides only train, and half are only tested.
             trains, is_tested = (np.bincount(groups, role == side) > 0 for side in (1, HELD_OUT))
-            given_up = random_stream(self.resampling.seed, 7, split).integers(2, size=len(trains))
-            role[(trains & is_tested)[groups] & (role == given_up[groups])] = UNUSED
+            both = random_stream(self.resampling.seed, 7, split).permutation(
+                np.flatnonzero(trains & is_tested)
+            )
+            role[np.isin(groups, both[::2]) & (role == HELD_OUT)] = UNUSED
+            role[np.isin(groups, both[1::2]) & (role == 1)] = UNUSED
         return role
 
 

@@ -72,6 +72,8 @@ def loss_interval(losses: Array, sizes: Array, *, more: float = 0.0) -> Interval
 
 def next_period_interval(values: Array, *, less: float = 0.0, tail: float = _TAIL) -> Interval:
     """Return a 95% interval for one more of these values."""
+    if len(values) < 2:
+        return -np.inf, np.inf
     margin = _critical_value(len(values), tail) * values.std(ddof=1) * np.sqrt(1 + 1 / len(values))
     return float(values.mean() - less - margin), float(values.mean() - less + margin)
 

@@ -170,7 +170,17 @@ def _are_scores(table: Table, columns: list[int], classes: set[str], reading: Re
     if (reading.binary or no_labels) and all(abs(number(cell) - 0.5) <= 0.5 + SLACK for cell in cells):
         return True
     are_classes = any(number(cell) % 1 > 0 and spelling(cell) in classes for cell in cells)
-    return not are_classes and has_fractions(table, columns)
+    return (not are_classes and has_fractions(table, columns)) or _are_one_hot(table, columns, classes)
+
+
+def _are_one_hot(table: Table, columns: list[int], classes: set[str]) -> bool:
+    """A sure member's scores, as a decision tree gives them. No set of members answers like that."""
+    one_hot = [0] * (len(columns) - 1) + [1]
+    return (
+        len(classes - {""}) > 2
+        and classes - {""} <= set(map(spelling, table.names_of(columns)))
+        and all(sorted(number(row[at]) for at in columns) == one_hot for row in table.head)
+    )
 
 
 def _label_is_output(table: Table, label: int, data: list[int], reading: Reading) -> bool:

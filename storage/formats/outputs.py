@@ -216,7 +216,10 @@ class _Outputs:
             gaps: dict[str, Any] = {"has_missing": True, "whole_scores": True}
         else:
             gaps = self._write_outputs(writer, kept, codes, polarity, n_scores, probabilities)
-        read_as = [f"{listing(files, 3)}: read as {layout}." for layout, files in self._read_as.items()]
+        read_as = [
+            f"{listing(files, 3)}: {'each ' * (len(files) > 1)}read as {layout}."
+            for layout, files in self._read_as.items()
+        ]
         notes = list(dict.fromkeys(samples.notes + read_as))
         habits = self._reading.model_dump(include=_HABITS, exclude_defaults=True) | {"roles": samples.roles}
         habits["binary"] = all(len(source.headings) == 1 for source in self._sources)

@@ -211,3 +211,10 @@ print([name for name in ("dask", "distributed", "prefect", "duckdb") if name in 
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
         == "[]\n"
     )
+
+
+def test_one_sure_members_scores_are_not_taken_for_members():
+    labels, truth = noisy_labels(np.random.default_rng(0), 200, [0.8])
+    result = package.evaluate(np.eye(len(NAMES))[labels], truth, rules="best-member", folds=2)
+    assert result.summary["data"]["members"] == 1
+    assert result.summary["estimate"] == pytest.approx(np.mean(labels[:, 0] == truth), abs=0.01)

@@ -52,7 +52,7 @@ def _time_sections(found: Findings) -> list[Section]:
 
 
 def _probability_sections(found: Findings, plots: Plots) -> list[Section]:
-    if not plots.odds:
+    if not plots.odds or not all(counts.any(1).all() for counts in plots.odds.values()):
         return []
     about = (
         "each class against the rest, all together"
