@@ -1,7 +1,7 @@
 """A fitted model for Python programs. Loading one imports no Dask, Prefect or DuckDB."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -66,6 +66,28 @@ class Fuser:
     def predict_proba(self, data: Any, **options: Any) -> Array:
         """Return calibrated probabilities[sample, class], in the order of `classes_`."""
         return np.asarray(self._columns(data, True, options)[0][PROBABILITIES])
+
+    def ask(self, call: Callable[[str], Any], *, probabilities: bool = False) -> Decisions:
+        """Decide on one sample. `call(member)` returns that member's answer, such as (label, confidence).
+
+        A cascade calls only the members that it needs, and any other fuser its kept ones. If a call raises
+        or returns None, the others decide. The result also lists the members that were `asked`, and has
+        the error of each that `failed`.
+        """
+        answers, failed = dict[str, Any](), dict[str, Exception]()
+
+        def answer(member: str) -> Any:
+            try:
+                answers[member] = call(member)
+            except Exception as error:
+                answers[member], failed[member] = None, error
+            return answers[member]
+
+        if (columns := self.model.ask(answer, failed, probabilities)) is None:
+            found = vars(self.decide({name: answer(name) for name in self.kept}, probabilities=probabilities))
+        else:
+            found = {"id": 0, **{name: column.tolist()[0] for name, column in columns.items()}}
+        return Decisions(**found, asked=list(answers), failed=failed)
 
     def __repr__(self) -> str:
         return f"<polyfuse.Fuser: {self.model.rule_name} on {self.model.n_kept:,} kept>"

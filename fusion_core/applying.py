@@ -25,6 +25,7 @@ class Application:
     counts: dict[str, int] = field(
         default_factory=lambda: dict.fromkeys(("samples", "rejected", "incomplete"), 0)
     )
+    cost: float | None = None  # Of all the answers that a cascade used.
     unlike: str | None = None  # How the data differs from the evaluated data, if the user accepted that.
     figures: dict[str, dict[str, Any]] = field(default_factory=dict)  # See `Appraisal.figures`.
 
@@ -48,13 +49,20 @@ class Application:
                 appraisal.add(rows, block)
             self.counts["samples"] = rows.stop
             self.counts["rejected"] += int(block["rejected"].sum())
-            self.counts["incomplete"] += int(
-                np.ma.filled(block["members_used"] < model.n_expected, False).sum()
-            )
+            self.counts["incomplete"] += _n_incomplete(block, model.n_expected)
+            if "cost" in block:
+                self.cost = (self.cost or 0.0) + float(block["cost"].sum())
             yield {
                 name: column for name, column in block.items() if self.probabilities or name != PROBABILITIES
             }
         self.figures = appraisal.figures() if appraisal else {}
+
+
+def _n_incomplete(block: Columns, n_expected: int) -> int:
+    """A cascade lacks only an answer that it asks for."""
+    if "next" in block:
+        return int(np.ma.count(block["next"]))
+    return int(np.ma.filled(block["members_used"] < n_expected, False).sum())
 
 
 def with_failures(blocks: Iterable[Columns], failures: list[dict[str, Any]]) -> Iterator[Columns]:

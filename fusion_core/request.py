@@ -12,8 +12,10 @@ from polyfuse.core.errors import InputError
 _CLASSIFIERS, _MATCHERS = ("features", "outputs"), ("scores", "trials")
 _PROMISES = {"accuracy": _CLASSIFIERS, "recall": _CLASSIFIERS, "precision": _CLASSIFIERS, "fmr": _MATCHERS}
 # Options that only some kinds of data have a use for.
-_USES = dict.fromkeys(("stratify", "no_time", "members", "subspace", "rank_edges"), _CLASSIFIERS)
-_USES |= {"prior": _MATCHERS}
+_USES: dict[str, tuple[str, ...]] = dict.fromkeys(
+    ("stratify", "no_time", "members", "subspace", "rank_edges"), _CLASSIFIERS
+)
+_USES |= {"prior": _MATCHERS, "costs": ("outputs",), "budget": ("outputs",)}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Request:
     no_time: bool = False
     prior: Sequence[float] = ()
     error_costs: dict[tuple[str, str], float] | None = None  # By true class and decision.
+    costs: dict[str, float] | None = None  # By member.
+    budget: float | None = None
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:

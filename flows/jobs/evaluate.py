@@ -28,7 +28,8 @@ from polyfuse.flows.jobs.session import start
 from polyfuse.storage.option_groups import Group
 from polyfuse.storage.reading import Reading
 
-_TABLES = {"error_costs": ("true", "predicted")}  # Options that name a table of costs, and its key columns.
+# Options that name a table of costs, and its key columns.
+_TABLES = {"error_costs": ("true", "predicted"), "costs": ("member",)}
 
 
 def _valid_promise(text: str | None) -> str | None:
@@ -94,6 +95,20 @@ def evaluate(
         Field(description="The rows' order, and any time column, say nothing about new data."),
         Group.COLUMNS,
     ] = False,
+    costs: Annotated[
+        Location | None,
+        Field(description="A file with the columns member and cost: what an answer costs. Fits a cascade."),
+        Group.OUTPUTS,
+    ] = None,
+    budget: Annotated[
+        float | None,
+        Field(
+            ge=0,
+            allow_inf_nan=False,
+            description="The mean cost that a sample may have (default: the most accurate member's price).",
+        ),
+        Group.OUTPUTS,
+    ] = None,
     prior: Annotated[
         list[Annotated[float, Field(gt=0, lt=1)]],
         CommaSeparated,
@@ -109,7 +124,7 @@ def evaluate(
     request = _request(locals())
     if no_time and reading.time:
         raise InputError("Pass `time` or `no_time`, not both.")
-    paths = [*data, reading.truth, reading.subjects, error_costs]
+    paths = [*data, reading.truth, reading.subjects, error_costs, costs]
     with start(
         "evaluate", output, paths, overwrite=overwrite, scheduler=scheduler, workers=workers
     ) as session:

@@ -154,6 +154,11 @@ class Batch:
                         if self.record:
                             labels[number, at, places + rows.start - part[0].start] = found.labels
                             levels[number, at, places + rows.start - part[0].start] = levels_of(found.margins)
+                            known = own, truth[places], pools[places], self.counter.n_pools
+                            if studied := candidate.rule(source).study(
+                                fitted[at][candidate.fitted_as][0], *known
+                            ):
+                                counts = add_nested(counts, {"studies": {basis.split: studied}})
         return labels, levels, add_nested(earlier[2], counts) if earlier else counts
 
     def _close(self, part: Part, decided: Decided) -> Counts:

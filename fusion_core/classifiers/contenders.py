@@ -11,6 +11,7 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.rules import RULES, satisfies
 from polyfuse.core.rules.anchored import DawidSkene
 from polyfuse.core.rules.bins import Bins
+from polyfuse.core.rules.cascade import Cascade
 from polyfuse.core.rules.ranks import RankRule
 from polyfuse.core.rules.rule import Need, Rule
 from polyfuse.core.verdict.recommendation import BASELINE, GUESS
@@ -18,6 +19,7 @@ from polyfuse.core.verdict.recommendation import BASELINE, GUESS
 # The paper's last step. It is a vote over the replicates' `bins` decisions, so it has no fuser of its own.
 REPLICATE_VOTE = "replicate-vote"
 RULE_NAMES = (*RULES, REPLICATE_VOTE)
+CHOOSING = (BASELINE, GUESS, Cascade.name)  # They choose their own members, and cope when one is missing.
 _MOST_RANKED, _MOST_SCORED = 5000, 50_000  # Partial classifiers x classes.
 
 
@@ -82,7 +84,7 @@ def choose_candidates(
     ]
     wanted = {Bins.name if name == REPLICATE_VOTE else name for name in named or usual} | {BASELINE, GUESS}
     candidates = [
-        Candidate(name, keep=None if name in (BASELINE, GUESS) else keep) for name in RULES if name in wanted
+        Candidate(name, keep=None if name in CHOOSING else keep) for name in RULES if name in wanted
     ]
     obstacles = {c.name: why for c in candidates if (why := _obstacle(c.rule(source), source.offers))}
     for name, why in obstacles.items():

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from polyfuse.core.classifiers.breakdowns import along_order, by_column, over_time
+from polyfuse.core.classifiers.budget import describe_cascade, for_cascade
+from polyfuse.core.classifiers.cascade_fuser import CascadeFuser
 from polyfuse.core.classifiers.final_fit import FinalFit
 from polyfuse.core.classifiers.findings import (
     Plots,
@@ -41,6 +43,7 @@ class Evaluation:
 
 
 def evaluate_classifiers(workspace: Workspace, data: Dataset, request: Request) -> Evaluation:
+    request = for_cascade(request, data)
     setup = Setup.of(workspace, data, request)
     source, candidates, names = setup.source, setup.candidates, setup.source.member_names
     passes = Passes(workspace, source, setup.design)
@@ -54,6 +57,7 @@ def evaluate_classifiers(workspace: Workspace, data: Dataset, request: Request) 
 
     sample = sample_labels(workspace, source, setup.labels)
     final = FinalFit.of(passes, candidates[chosen], followed["levels"], sample)
+    final = replace(final, fuser=CascadeFuser.of(final.fuser)) if request.costs else final
     fuser, promise = final.fuser, setup.pledge and setup.pledge.waiting()
     if setup.pledge and not setup.order:
         fuser, promise = final.promised(setup.pledge, board, followed)
@@ -83,7 +87,9 @@ def evaluate_classifiers(workspace: Workspace, data: Dataset, request: Request) 
         findings["interval"] = min(ends), max(ends)
     if "by" in data:
         findings["by"] = by_column(board, source.data, followed)
-    if len(names) > 1 and (request.keep or not request.rules):
+    if isinstance(fuser, CascadeFuser):
+        findings["cascade"] = describe_cascade(board, fuser)
+    elif len(names) > 1 and (request.keep or not request.rules):
         findings |= _members(passes, board, verdict, fuser, request.keep, diversity)
     return Evaluation(
         findings,

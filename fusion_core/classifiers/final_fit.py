@@ -11,7 +11,7 @@ from polyfuse.core.alignment import column_names
 from polyfuse.core.checks.profile import Profile
 from polyfuse.core.classifiers.basis import Basis
 from polyfuse.core.classifiers.batch import Batch, Fitted
-from polyfuse.core.classifiers.contenders import Candidate, greatest_need
+from polyfuse.core.classifiers.contenders import CHOOSING, Candidate, greatest_need
 from polyfuse.core.classifiers.counting import NOT_HELD_OUT
 from polyfuse.core.classifiers.design import Whole
 from polyfuse.core.classifiers.fuser import ClassifierFuser
@@ -177,7 +177,7 @@ def _with_fewer(passes: Passes, candidate: Candidate, used: Array, gaps: Gaps) -
     """Return counts of levels by how much evidence is left, with members withheld at random."""
     source, runner = passes.source, passes.workspace.runner
     # The best member's margin is its own record, and partial classifiers go missing only with a whole view.
-    if candidate.name in (BASELINE, GUESS) or len(used) == 1 or len(source.data.views) == 1:
+    if candidate.name in CHOOSING or len(used) == 1 or len(source.data.views) == 1:
         return {}
     n_rows, wanted, pending = source.data.n_rows, _FEWER_ROWS, []
     if candidate.rule(source).divisible:  # With few members, a sample meets most of its cells.

@@ -14,7 +14,7 @@ from polyfuse.core.classifiers.gaps import Gaps
 from polyfuse.core.classifiers.new_data import reader_of
 from polyfuse.core.classifiers.one_sample import OneSample
 from polyfuse.core.classifiers.source import depth, rows_at_once
-from polyfuse.core.classifiers.unlike_data import how_unlike
+from polyfuse.core.classifiers.unlike_data import how_unlike, off_scale
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.compiled import kernel
 from polyfuse.core.errors import InputError
@@ -107,7 +107,8 @@ class ClassifierFuser(Model):
         return next((names for names in self._one_sample.layouts if len(names) == n_columns), None)
 
     def unlike(self, data: Dataset, runner: Runner, shared: Pending) -> str | None:
-        return how_unlike(self, self.reader(data), runner, shared)
+        reader = self.reader(data)
+        return off_scale(self, reader, runner, shared) or how_unlike(self, reader, runner, shared)
 
     def unpromised(self) -> Self:
         return replace(self, least_level=None, profile=None)
@@ -157,10 +158,18 @@ class ClassifierFuser(Model):
                     self.member_states, block, rows, depth(self.setting, need), need == "scores"
                 )
 
-    def _decide(self, outputs: Outputs, with_probabilities: bool) -> Columns:
+    def _covered(self, outputs: Outputs, answered: Array, unasked: Array | bool) -> Array:
+        """A promise needs the usual confidences too, but no kept member that was `unasked` on purpose."""
+        if "sure" in self.state:
+            named = (outputs.labels >= 0) & (outputs.labels < self.setting.n_classes)
+            lacking = named & np.isnan(outputs.known_confidences) & self.state["sure"]
+            answered = answered & ~lacking[:, self.kept_places]
+        return self.gaps.cover(answered | unasked)
+
+    def _decide(self, outputs: Outputs, with_probabilities: bool, unasked: Array | bool = False) -> Columns:
         (labels, margins, support), shares = self.head.decide(self.rule, self.state, outputs)
         answered, levels = outputs.labels.take(self.kept_places, 1) != MISSING, levels_of(margins)
-        covered = self.gaps.cover(answered) if self.abstains else _ALL
+        covered = self._covered(outputs, answered, unasked) if self.abstains else _ALL
         tables = self.gaps.worth, self.answering, self.confidence, self.least_level or 0
         confidence, reasons, n_used = _judge(labels, levels, shares, answered, covered, *tables)
         guesses, rejected = self.classes.take(np.maximum(labels, 0)), reasons > 0

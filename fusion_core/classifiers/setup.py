@@ -7,6 +7,7 @@ import numpy as np
 
 from polyfuse.core.checks.copies import find_copies, join_groups
 from polyfuse.core.checks.order import Order, order_matters
+from polyfuse.core.classifiers.budget import priced
 from polyfuse.core.classifiers.census import Census, goal_of
 from polyfuse.core.classifiers.contenders import Candidate, choose_candidates
 from polyfuse.core.classifiers.design import Design, round_ends
@@ -55,6 +56,7 @@ class Setup:
             source,
             setting=replace(source.setting, probabilities=graded, most_members=request.keep, goal=goal),
         )
+        source = priced(source, request, workspace.runner)
         candidates, left_out = choose_candidates(source, rules, request.keep)
         # Rules that the user named are the only ones to recommend, even if the best member does as well.
         unasked = {BASELINE, GUESS}.difference(rules) if rules else set()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polyfuse.core.codes import MISSING
+from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import listing
 from polyfuse.core.interfaces.model import Reader
 from polyfuse.core.interfaces.runner import Pending, Runner
@@ -15,7 +15,7 @@ from polyfuse.core.reduction import State, add_states
 if TYPE_CHECKING:
     from polyfuse.core.classifiers.fuser import ClassifierFuser
 
-_MOST_BLOCKS = 4
+_MOST_BLOCKS, _MOSTLY = 4, 0.8
 _FEWEST_ROWS, _GROSS_LACK = 30, 0.15  # Of the evidence that the evaluated samples had.
 _FAULTS = {
     "values": "the values of the column {} fit no mix of the evaluated classes",
@@ -60,6 +60,26 @@ def how_unlike(fuser: "ClassifierFuser", reader: Reader, runner: Runner, shared:
             f"{listing(fuser.members[fuser.kept[lacking]])}"
         )
     return None
+
+
+def off_scale(fuser: "ClassifierFuser", reader: Reader, runner: Runner, shared: Pending) -> str | None:
+    """Say whose confidences have another unit, as when 0.9 has become 90, or the other way round."""
+    if "scales" not in fuser.state or fuser.profile is None:
+        return None
+    given, strange = runner.run(partial(_count_off_scale, reader), shared)[:, fuser.kept_places]
+    changed = fuser.kept[(given >= _FEWEST_ROWS) & (strange > _MOSTLY * given)]
+    return (
+        f"the confidences of {listing(fuser.members[changed])} are on another scale" if len(changed) else None
+    )
+
+
+def _count_off_scale(reader: Reader, fuser: "ClassifierFuser") -> Array:
+    outputs, known = reader.read(fuser, reader.blocks[0]), fuser.state["scales"][:, 0]
+    named = (outputs.labels >= 0) & (outputs.labels < fuser.setting.n_classes)
+    given, low, high = np.where(named, outputs.known_confidences, np.nan), known[:, 0], known[:, -1]
+    usual = np.abs(known[:, known.shape[1] // 8])  # Only 3% were lower.
+    strange = (given > high + (high - low)) | ((low >= 0) & (given < usual / 10))
+    return np.array([(given == given).sum(0), strange.sum(0)])
 
 
 def _count(reader: Reader, fuser: "ClassifierFuser", rows: slice) -> State:

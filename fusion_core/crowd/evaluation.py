@@ -128,19 +128,20 @@ def _hold_out(
     workspace: Workspace, survey: Survey, unaided: CrowdFuser, request: Request, n_checked: Array
 ) -> tuple[Evaluation, Model]:
     """The consensus has seen the held-out samples' answers, but no true label at all."""
-    data, plain = survey.source.data, set(request.rules) <= set(_BY_RELIABILITY) and not request.keep
+    data, plain = survey.source.data, set(request.rules) <= set(_BY_RELIABILITY)
+    plain &= not request.keep and request.costs is None and request.budget is None
     too_many = len(n_checked) > _MOST_COLUMNS
     if not (data.is_sparse and (too_many or (plain and n_checked.mean() < _ENOUGH_ANSWERS))):
         found = evaluate_classifiers(
             workspace, labelled_part(workspace, survey, unaided.consensus, 0), request
         )
-        if not survey.is_crowd:
+        if not survey.is_crowd or request.costs:  # A stranger has no price.
             return found, found.fuser
         # Tomorrow's workers will be unlike today's, so there is no profile to hold them against.
         return found, replace(found.fuser, stand_ins=stand_ins(found.fuser, survey.n_answers), profile=None)
     if not plain:
         raise InputError(
-            f"With over {_MOST_COLUMNS:,} members there is no `keep`, and `rules` may name only "
+            f"With over {_MOST_COLUMNS:,} members there is no `keep` or `costs`, and `rules` may name only "
             f"{listing(_BY_RELIABILITY)}."
         )
     n_places = int(min(np.diff(data.read("answer_end"), prepend=0).max(), MOST_PLACES))

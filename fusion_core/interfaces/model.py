@@ -1,7 +1,7 @@
 """What a run leaves to decide on new data: a fuser of classifiers or of matchers, or a gallery."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, Protocol, Self
 
@@ -82,6 +82,15 @@ class Model(ABC):
 
     def block_of(self, sample: Mapping[str, Any]) -> Any | None:
         """Return one sample as `decide` takes it, or None to leave it to the readers, which are slower."""
+        return None
+
+    def ask(
+        self, call: Callable[[str], Any], failed: dict[str, Exception], probabilities: bool
+    ) -> Columns | None:
+        """Decide on one sample, calling only the members that it needs; or return None, if it needs all.
+
+        An answer that cannot be read is noted in `failed`.
+        """
         return None
 
     def names_for(self, n_columns: int) -> list[str] | None:

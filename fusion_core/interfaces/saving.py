@@ -15,6 +15,7 @@ from polyfuse.core.interfaces.dataset import ArrayGroup
 TAGS = {
     "View": "members.family.View",
     "ClassifierFuser": "classifiers.fuser.ClassifierFuser",
+    "CascadeFuser": "classifiers.cascade_fuser.CascadeFuser",
     "RuleSetting": "rules.rule.Setting",
     "Goal": "metrics.metric.Goal",
     "Gaps": "classifiers.gaps.Gaps",

@@ -5,6 +5,7 @@ from typing import get_args
 from polyfuse.core.rules.additive import LabelStacking, NaiveBayes
 from polyfuse.core.rules.anchored import AnchoredStacking, DawidSkene
 from polyfuse.core.rules.bins import Bins, RankBins, SmoothedBins, SmoothedRankBins
+from polyfuse.core.rules.cascade import Cascade
 from polyfuse.core.rules.confidences import ConfidenceBins, ConfidenceStacking
 from polyfuse.core.rules.probabilities import (
     GreedyWeights,
@@ -48,6 +49,7 @@ RULES: dict[str, type[Rule]] = {
         HighestRank,
         Bins,
         RankBins,
+        Cascade,
         Constant,
     )
 }

@@ -15,10 +15,12 @@ from polyfuse.core.rules.rule import exponentiate
 
 _KNOTS = (0.0, 0.04, 0.15, 0.35, 0.6, 0.85, 1.0)  # Quantiles. Errors gather at the low end.
 N_KNOTS = len(_KNOTS)  # As a place, it stands for an answer without a confidence.
+OFF_SCALE = 3.0  # A confidence that is so many ranges above all earlier ones counts as none.
 _PLACES = np.linspace(0, N_KNOTS - 1, 8 * (N_KNOTS - 1) + 1)
 # Prior standard deviations of a curve's level and of each step from it: for one label and class, and
 # shared by all of a member's labels for the class that they name.
-_OWN, _SHARED, _OFFSET = (0.8, 0.3), (3.0, 0.7), 5.0
+_OWN, _SHARED, _OFFSET = (0.4, 0.15), (3.0, 0.7), 5.0
+_BEND = 0.5  # Past so many deviations the penalty is straight, since a few confusions are real and large.
 _SOLVER = {"maxiter": 100, "gtol": 0.0, "ftol": 1e-5, "maxcor": 6}
 
 
@@ -53,6 +55,12 @@ def fit_scales(confidences: Array) -> Array:
     return scales
 
 
+def knot_shares(values: Array, scale: Array) -> Array:
+    """Return [value, knot]: the two knots beside a value's place share it."""
+    places = np.interp(values, *scale).astype(np.float32)
+    return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(N_KNOTS, dtype=np.float32)), 0))
+
+
 def fit_stacker(answers: Answers, truth: Array, weights: Array, n_classes: int) -> tuple[Array, Array]:
     """Return evidence[member, bin, knot, class], and the log prior, which is -inf for an absent class."""
     from scipy.optimize import minimize
@@ -84,10 +92,11 @@ def fit_stacker(answers: Answers, truth: Array, weights: Array, n_classes: int) 
     def cost_and_gradient(flat: Array) -> tuple[float, Array]:
         errors, table = _add_up(bins, places, *unpack(flat)), np.zeros(shape)
         cost, pull = _to_errors(errors, truth, weights), ridges * flat * units
+        bends = np.sqrt(1 + pull * flat * units / _BEND**2)
         _scatter(bins, places, errors, table)
         table = curves.T @ table
         parts = table.ravel(), np.einsum("mbjc,bc->mj", table, names).ravel(), np.einsum("sc->c", errors)
-        return cost + pull @ (flat * units) / 2, (np.concatenate(parts) + pull) * units
+        return cost + _BEND**2 * (bends - 1).sum(), (np.concatenate(parts) + pull / bends) * units
 
     found = minimize(cost_and_gradient, np.zeros(len(units)), jac=True, method="L-BFGS-B", options=_SOLVER)
     evidence, prior = unpack(found.x)
@@ -126,7 +135,7 @@ def _place(confidences: Array, scales: Array) -> Array:
         for member in range(len(scales)):
             given, known, at = confidences[sample, member], scales[member, 0], scales[member, 1]
             above = np.searchsorted(known, given)
-            if given != given or known[0] != known[0]:
+            if not given <= known[-1] + OFF_SCALE * (known[-1] - known[0]):  # Or either is NaN.
                 places[sample, member] = N_KNOTS
             elif above == 0 or above == len(known):
                 places[sample, member] = at[max(above - 1, 0)]

@@ -14,6 +14,7 @@ from polyfuse.core.rules.bins import SmoothedRankBins
 from polyfuse.core.rules.logistic import SampledRule
 from polyfuse.core.sampling import scramble
 
+_RARE = 0.01
 _EDGES = (1.0, 2.0, 3.0, 4.0)  # Of a table's bins, in knots.
 
 
@@ -23,17 +24,23 @@ class AnswerRule(SampledRule):
     wants = "confidences"
 
     def obstacle(self) -> str | None:
-        if not self.setting.confidences:
+        if self.wants == "confidences" and not self.setting.confidences:
             return "it needs confidences, and the members give none"
         return super().obstacle()
 
     def values(self, outputs: Outputs) -> Array:
         return np.hstack([outputs.labels, outputs.known_confidences], dtype=np.float32)
 
-    def sampled(self, state: State) -> tuple[Outputs, Array]:
-        """Return the sample, and the members' scales."""
+    def sampled(self, state: State) -> tuple[Outputs, State]:
+        """Return the sample; and the members' `scales`, and which all but always said how `sure` they are."""
         labels, confidences = np.hsplit(state["sample_values"], 2)
-        return Outputs(labels.astype(np.int32), confidences=confidences), fit_scales(confidences)
+        # Beside "no idea", a confidence is mostly a constant, which would use up the scale.
+        named = (labels >= 0) & (labels < self.setting.n_classes)
+        habits = {
+            "scales": fit_scales(np.where(named, confidences, np.nan)),
+            "sure": (named & np.isnan(confidences)).sum(0) < _RARE * named.sum(0),
+        }
+        return Outputs(labels.astype(np.int32), confidences=confidences), habits
 
     def _n_parameters(self) -> int:
         return super()._n_parameters() * (N_KNOTS + 1)
@@ -46,11 +53,11 @@ class ConfidenceStacking(AnswerRule):
     calibrated = True
 
     def finish(self, state: State) -> State:
-        outputs, scales = self.sampled(state)
-        answers = Answers.of(outputs, scales, self.setting.n_labels)
+        outputs, habits = self.sampled(state)
+        answers = Answers.of(outputs, habits["scales"], self.setting.n_labels)
         known = state["sample_truth"], state["sample_weights"]
         evidence, prior = fit_stacker(answers, *known, self.setting.n_classes)
-        return {"scales": scales, "evidence": evidence, "prior": prior}
+        return habits | {"evidence": evidence, "prior": prior}
 
     def score(self, state: State, outputs: Outputs) -> Array:
         answers = Answers.of(outputs, state["scales"], self.setting.n_labels)
@@ -65,13 +72,13 @@ class ConfidenceBins(AnswerRule):
     floor = SmoothedRankBins.floor
 
     def finish(self, state: State) -> State:
-        outputs, scales = self.sampled(state)
+        outputs, habits = self.sampled(state)
         folds, rows = state["sample_folds"], state["sample_priority"]
         training = Training(
             state["sample_truth"], state["sample_weights"], rows, None if (folds < 0).all() else folds
         )
-        table = self._table.fit(self._binned(outputs, scales), training)
-        return table | {"scales": scales, "last_priority": rows.max(keepdims=True)}
+        table = self._table.fit(self._binned(outputs, habits["scales"]), training)
+        return table | habits | {"last_priority": rows.max(keepdims=True)}
 
     def score(self, state: State, outputs: Outputs) -> Array:
         return self._table.score(state, self._binned(outputs, state["scales"]))

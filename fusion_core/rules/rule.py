@@ -35,6 +35,8 @@ class Setting:
     goal: Goal | None = None  # By default, accuracy.
     confidences: bool = False  # Outputs carry them.
     scored: bool = False  # Some members give class scores.
+    prices: Array | None = None  # Of each member's answer,
+    budget: float = 0.0  # and what a sample may cost on average.
     consensus: tuple[Array, Array] | None = None  # Dawid-Skene's evidence and prior, learnt on all samples.
     by_reliability: bool = False  # The members are a sample's answers, the most reliable first.
 
@@ -98,6 +100,10 @@ class Rule:
     def score_left_out(self, state: State, outputs: Outputs, training: Training) -> Array:
         """Score training rows as if each had not trained. That matters if a rule learns rows by heart."""
         return self.score(state, outputs)
+
+    def study(self, state: State, outputs: Outputs, truth: Array, pools: Array, n_pools: int) -> State:
+        """Count on held-out rows whatever else the report says of this rule."""
+        return {}
 
     def owned(self, outputs: Outputs) -> Array | slice:
         """Return the samples that this partition decides."""

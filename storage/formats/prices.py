@@ -13,6 +13,8 @@ from polyfuse.storage.reading import Reading
 
 def read_prices(given: Any, name: str, keys: Sequence[str]) -> dict[Any, float]:
     """Return the column `cost` by the key columns, from a file, a table in memory, or a dict by key."""
+    if getattr(given, "ndim", None) == 1 and hasattr(given, "to_dict"):  # A pandas Series, by its index.
+        given = given.to_dict()
     if isinstance(given, Mapping) and "cost" not in given:
         rows = ((*(key if isinstance(key, tuple) else [key]), cost) for key, cost in given.items())
         given = [dict(zip((*keys, "cost"), row, strict=False)) for row in rows]

@@ -75,3 +75,19 @@ def test_a_member_with_probabilities_stands_beside_them():
         fuser = polyfuse.evaluate(given, truth, rules=rule, folds=2).fuser
         sample = {"api": (int(shares[0, 0].argmax()), shares[0, 0].max()), "model": shares[0, 1]}
         assert_allclose(fuser.predict_proba(sample)[0], fuser.predict_proba(given)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("member", "factor"), [("m0", 100), ("m2", 0.01)])
+def test_another_unit_is_refused(fuser, member, factor):
+    changed = NEW | {member: NEW[member].assign(confidence=NEW[member].confidence * factor)}
+    with pytest.raises(InputError, match=f"confidences of '{member}' are on another scale"):
+        fuser.decide(changed)
+
+
+def test_a_promise_needs_the_confidences():
+    fuser = polyfuse.evaluate(
+        ANSWERS, TRUTH, rules="confidence-stacking", folds=2, promise="accuracy=0.9"
+    ).fuser
+    sure = {"m0": (1, 0.99), "m1": (1, 9.9), "m2": (1, 99)}
+    assert not fuser.decide(sure).rejected
+    assert fuser.decide(sure | {"m0": 1}).reason == "a promised member is missing"

@@ -26,7 +26,7 @@ TRAIN, TEST = np.arange(600), np.arange(600, 900)
 
 @pytest.fixture(params=[name for name in RULES if name != "constant"])
 def rule(request):
-    return RULES[request.param](Setting(4, 4, 3, confidences=True))
+    return RULES[request.param](Setting(4, 4, 3, confidences=True, prices=np.ones(3), budget=2.5))
 
 
 def scores(rule, outputs=OUTPUTS, training=TRAINING, queries=None):

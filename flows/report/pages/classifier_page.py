@@ -12,6 +12,7 @@ from polyfuse.core.metrics import METRICS
 from polyfuse.core.verdict.recommendation import BASELINE
 from polyfuse.flows.report.model import Axis, Block, Curves, Findings, Report, Section, Table, percent
 from polyfuse.flows.report.pages import classifier_wording as wording
+from polyfuse.flows.report.pages.cascade_page import with_cascade
 from polyfuse.flows.report.pages.classifier_charts import chart_sections, metric_axis
 from polyfuse.flows.report.pages.diversity_page import diversity_sections
 from polyfuse.flows.report.text import with_flags
@@ -41,9 +42,10 @@ def classifier_report(found: Findings, plots: Plots) -> Report:
         *chart_sections(found, plots, _ranked(found)),
         *diversity_sections(plots.diversity),
     ]
-    return Report(
+    report = Report(
         "Evaluation", wording.verdict(found), wording.details(found), wording.warnings(found), sections
     )
+    return with_cascade(report, found) if "cascade" in found else report
 
 
 def _ranked(found: Findings) -> list[str]:

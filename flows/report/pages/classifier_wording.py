@@ -48,12 +48,15 @@ def key_of(found: Findings) -> str:
 
 
 def verdict(found: Findings) -> str:
+    return verdict_sentence(found, found["data"]["members"], "member", expected(found))
+
+
+def expected(found: Findings) -> str:
     metric = found["metric"]
     named = "" if metric == "accuracy" else f"{METRICS[metric].title} "
     when = " in the next period" if found["protocol"] == "forward" else ""
     interval = figures(metric, found["interval"])
-    expected = f"{named}{figure(metric, found['estimate'])}{when} (95% interval {interval})"
-    return verdict_sentence(found, found["data"]["members"], "member", expected)
+    return f"{named}{figure(metric, found['estimate'])}{when} (95% interval {interval})"
 
 
 def details(found: Findings) -> list[str]:

@@ -9,8 +9,13 @@ from polyfuse.flows.report.pages.reading_notes import with_notes
 
 
 def decisions_report(applied: Application) -> Report:
-    counts, warnings = applied.counts, []
-    if counts["incomplete"]:
+    counts, warnings, details = applied.counts, [], []
+    if applied.cost is not None:
+        details.append(f"The answers that were used cost {applied.cost / counts['samples']:.4g} a sample.")
+        if counts["incomplete"]:
+            waiting = counted(counts["incomplete"], "sample")
+            warnings.append(f"The cascade wants another answer on {waiting}: see the column next.")
+    elif counts["incomplete"]:
         incomplete = counted(counts["incomplete"], "sample")
         warnings.append(f"A kept member is missing from {incomplete}: see the column members_used.")
     if applied.unlike:
@@ -28,6 +33,7 @@ def decisions_report(applied: Application) -> Report:
     report = Report(
         "Decisions",
         f"Decided on {counted(counts['samples'], 'sample')}, and rejected {counts['rejected']:,} of them.",
+        details=details,
         warnings=warnings,
         sections=[Section("Against the true labels", [table], headline=True)] if rows else [],
     )
