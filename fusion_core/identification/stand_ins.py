@@ -17,7 +17,7 @@ from polyfuse.core.interfaces.progress import stage
 from polyfuse.core.interfaces.runner import Pending, Runner
 from polyfuse.core.splits import random_stream
 
-_FOLDS = 5
+_FOLDS, _FEW_USERS = 5, 20
 _FEWEST_OUTSIDERS, _USUAL_STAND_INS, _MOST_STAND_INS = 200, 400, 50_000
 _FALSE_CLAIMS = 40  # By each stand-in.
 
@@ -66,7 +66,9 @@ def set_gate(
         found = _StandIns(users, leads(lists[rule].without(users), rule), scores)
     impostors = Tail.of(found.false_claims.ravel(), found.users.repeat(found.false_claims.shape[1]))
     caution = (
-        runner.run(_caution, source, rule, templates, present) if len(np.unique(found.users)) < 10 else np.inf
+        runner.run(_caution, source, rule, templates, present)
+        if len(np.unique(found.users)) < _FEW_USERS
+        else np.inf
     )
     return Gate.of(rule, found.leads, found.users, fpir, len(roster), impostors, caution)
 

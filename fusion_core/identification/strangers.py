@@ -115,17 +115,19 @@ class Gate:
         """
         tail = Tail.of(-np.log1p(-np.minimum(strangers, 1 - 1e-9)), stand_ins)
         rate, least = fpir or DEFAULT_FPIR, least_fpir(tail.n_users)
-        if rate >= least:
-            bar = tail.bar(rate) if rate < 1 else -np.inf
-        elif fpir:
+        if fpir and fpir < least:
             raise InputError(
                 f"With {counted(tail.n_users, 'user')} to stand in for strangers, the gallery cannot keep "
                 f"an `fpir` of {fpir:g}. Ask for {_rounded_up(least):g}{' or more' * (least < 1)}, "
                 "enrol more users, or leave it out for a cautious threshold."
             )
-        else:
-            bar = max(caution, 3 * tail.values.mean() if len(strangers) else 0) if n_users > 1 else np.inf
-            bar = max(min(tail.bar(rate), bar), tail.bar(least)) if least < 1 else bar
+        bar = tail.bar(rate) if least < 1 else np.inf
+        if rate >= DEFAULT_FPIR and n_users > 1:  # A few stand-ins can extrapolate far beyond all caution.
+            bar = min(
+                bar,
+                max(caution, 3 * tail.values.mean(), 1.5 * tail.values[-1]) if len(strangers) else caution,
+            )
+        bar = bar if rate < 1 else -np.inf
         threshold = max(float(-np.expm1(-bar)), -1.0)
         return cls(rule, threshold, np.sort(strangers), rate if rate >= least else None, n_users, impostors)
 
