@@ -107,7 +107,7 @@ def _for_tasks(shelf: Shelf, runner: Runner) -> Shelf | State:
 
 
 def _opened(block: Shelf | State) -> State:
-    return block.read() if isinstance(block, Shelf) else block
+    return block.searched() if isinstance(block, Shelf) else block
 
 
 def _survey(matcher: Matcher, block: Shelf | State, probes: list[Array]) -> Array:

@@ -89,10 +89,14 @@ class Shelf:
     def read(self) -> State:
         return {name: array.read() for name, array in self.block.items()}
 
+    def searched(self) -> State:
+        """Return the block without its `lengths`, which serve only to restore templates."""
+        return {name: array.read() for name, array in self.block.items() if not name.startswith("lengths")}
+
     @cached_property
     def held(self) -> State:
         """The block, kept in memory from its first search on."""
-        return self.read()
+        return self.searched()
 
     def starts(self) -> Array:
         """Return where each user's rows start among `templates`."""
