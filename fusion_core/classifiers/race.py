@@ -44,7 +44,12 @@ def race(
     board = Scoreboard(candidates, counter, census, np.bincount(pools, minlength=counter.n_pools))
     first = board.criterion(board.metric)
     second = board.criterion(LogLoss(source.goal)) if source.goal.metric != LogLoss.name else None
-    favourite = AnchoredStacking.name if source.setting.consensus and census.n_units <= _FEW_LABELS else None
+    can_fuse = (source.setting.most_members or source.setting.n_members) > 1
+    favourite = (
+        AnchoredStacking.name
+        if source.setting.consensus and can_fuse and census.n_units <= _FEW_LABELS
+        else None
+    )
     running, left, earlier = list(candidates), list(eligible), None
     for splits in design.rounds:
         board.counts = add_nested(board.counts, passes.hold_out(candidates, running, splits))

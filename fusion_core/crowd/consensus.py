@@ -15,7 +15,8 @@ from polyfuse.core.reduction import State, add_states
 
 MOST_RATES = 2**23  # With more, a member gets one accuracy in place of a confusion matrix.
 _ROUNDS, _SETTLED = 100, 1e-5  # The change in log likelihood, in nats an answer.
-_DOUBT = 0.2  # Each row of a member's matrix starts with so many answers of the average member.
+_DOUBT = 4  # A member's accuracy starts with so many answers of the average member.
+_SEASONED = 100  # Answers of a member.
 _TINY, _HUGE = 1e-100, 1e100
 
 Shape = tuple[int, int, int]  # Members, labels and classes.
@@ -56,17 +57,15 @@ class Consensus:
     @classmethod
     def _maximise(cls, expected: State, done: int) -> Self:
         counts, sizes = expected["counts"], expected["sizes"]
-        if counts.ndim == 3:
-            given, right = np.einsum("mlc->mc", counts), np.einsum("mcc->m", counts[:, : len(sizes)])
-            pooled = counts.sum(0) + 1 / counts.shape[1]
-            rates = counts + _DOUBT * (pooled := pooled / pooled.sum(0))
-            rates /= given[:, None] + _DOUBT
-            rates[-1], answers = pooled, given.sum(1)
-        else:
-            answers, right = counts.sum(1), counts[:, 1]
-        reliability = (right + 2 * (right.sum() + 0.5) / (answers.sum() + 1)) / (answers + 2)
-        if counts.ndim < 3:
-            rates = reliability / (1 - reliability) * (len(sizes) - 1)
+        n_classes, whole = len(sizes), counts.ndim == 3
+        answers = counts.reshape(len(counts), -1).sum(1)
+        right = np.einsum("mcc->m", counts[:, :n_classes]) if whole else counts[:, 1]
+        # A member's few answers bear themselves out, so a crowd of such members is held closer to its mean.
+        doubt = max(_SEASONED * answers.sum() / max(answers @ answers, 1), 1)
+        usual = (right.sum() + 0.5) / (answers.sum() + 1)
+        reliability = (right + _DOUBT * doubt * usual) / (answers + _DOUBT * doubt)
+        odds = reliability / (1 - reliability)
+        rates = _matrices(counts, odds / odds[-1], doubt) if whole else odds * (n_classes - 1)
         fit = float(expected["fit"] / max(answers.sum(), 1)) if done else -np.inf
         return cls((sizes + 0.5) / (sizes + 0.5).sum(), rates, reliability, done, fit)
 
@@ -91,6 +90,16 @@ def count_votes(answers: Answers, n_classes: int, weights: Array | None = None) 
     cells = (answers.samples * n_classes + answers.labels)[named]
     worth = None if weights is None else weights[answers.members[named]]
     return np.bincount(cells, worth, answers.n_rows * n_classes).reshape(-1, n_classes).astype(float)
+
+
+def _matrices(counts: Array, skill: Array, doubt: float) -> Array:
+    """Draw each member's matrix towards the pooled one, with its odds of being right times the `skill`."""
+    pooled, n_classes = counts.sum(0) + 1 / counts.shape[1], counts.shape[2]
+    rates = pooled * np.where(np.eye(*pooled.shape), skill[:, None, None], 1)
+    rates *= doubt * (n_classes - 1) ** 2 / np.einsum("mlc->mc", rates)[:, None]
+    rates += counts
+    rates /= np.einsum("mlc->mc", rates)[:, None]
+    return np.asarray(rates)
 
 
 def _as_table(rates: Array) -> Array:

@@ -27,7 +27,9 @@ from polyfuse.core.rules.votes import Vote
 from polyfuse.core.verdict.recommendation import BASELINE, GUESS
 
 FEWEST_LABELS = 10  # With fewer, nothing can be held out to any purpose.
-_UNLABELLED_SHARE = 0.2  # From here on, the samples without a label are worth learning from.
+# Shares of unlabelled samples: from these on they are more than blanks, and worth learning from.
+_MORE_THAN_BLANKS, _INSTRUCTIVE = 0.01, 0.2
+_MOST_CELLS = 2**26  # Of a sparse crowd's labelled samples, if each member is to have a column.
 _MOST_COLUMNS, _ENOUGH_ANSWERS = 10_000, 20  # Members, and the labelled answers of each, for a column each.
 _WITHOUT_TRUTH = (DawidSkene.name, Vote.name)
 _BY_RELIABILITY = (BASELINE, GUESS, Vote.name, DawidSkene.name, AnchoredStacking.name)
@@ -49,8 +51,7 @@ def survey_if_needed(runner: Runner, data: Dataset, request: Request) -> Survey 
     if data.kind != "outputs":
         return None
     n_open = np.count_nonzero(data.read("truth") < 0) if "truth" in data else data.n_rows
-    named = not {DawidSkene.name, AnchoredStacking.name}.isdisjoint(request.rules)
-    if named or data.is_sparse or n_open >= _UNLABELLED_SHARE * data.n_rows:
+    if _names_consensus(request) or data.is_sparse or n_open >= _MORE_THAN_BLANKS * data.n_rows:
         return Survey.of(runner, data)
     if not data.manifest.get("has_missing") or data.shape("class")[0] < 2:
         return None
@@ -64,7 +65,7 @@ def evaluate_crowd(workspace: Workspace, survey: Survey, request: Request) -> Cr
     can_hold_out = sizes.sum() == data.n_rows or (
         sizes.sum() >= FEWEST_LABELS and np.count_nonzero(sizes) > 1 and sizes.max() > 1
     )
-    notes = survey.notes + ([] if can_hold_out else _check_without_truth(request))
+    notes = survey.notes + ([] if can_hold_out else _check_without_truth(request, survey.shape[0]))
     consensus = _learn(workspace, survey)
     members = member_table(runner, survey, consensus)
     model: Model
@@ -131,10 +132,14 @@ def _hold_out(
     data, plain = survey.source.data, set(request.rules) <= set(_BY_RELIABILITY)
     plain &= not request.keep and request.costs is None and request.budget is None
     too_many = len(n_checked) > _MOST_COLUMNS
-    if not (data.is_sparse and (too_many or (plain and n_checked.mean() < _ENOUGH_ANSWERS))):
-        found = evaluate_classifiers(
-            workspace, labelled_part(workspace, survey, unaided.consensus, 0), request
+    n_labelled = np.count_nonzero(data.read("truth") >= 0)
+    unwieldy = n_checked.mean() < _ENOUGH_ANSWERS or n_labelled * len(n_checked) > _MOST_CELLS
+    if not (data.is_sparse and (too_many or (plain and unwieldy))):
+        learns = (
+            survey.is_crowd or _names_consensus(request) or n_labelled <= (1 - _INSTRUCTIVE) * data.n_rows
         )
+        labelled = labelled_part(workspace, survey, unaided.consensus if learns else None)
+        found = evaluate_classifiers(workspace, labelled, request)
         if not survey.is_crowd or request.costs:  # A stranger has no price.
             return found, found.fuser
         # Tomorrow's workers will be unlike today's, so there is no profile to hold them against.
@@ -154,9 +159,18 @@ def _hold_out(
     return replace(found, findings=findings), model
 
 
-def _check_without_truth(request: Request) -> list[str]:
+def _names_consensus(request: Request) -> bool:
+    return not {DawidSkene.name, AnchoredStacking.name}.isdisjoint(request.rules)
+
+
+def _check_without_truth(request: Request, n_members: int) -> list[str]:
     """Refuse what only true labels could give. Return a note on the options that have no effect."""
     lack = f"takes true labels: {FEWEST_LABELS} at least, of two classes or more. Pass `truth`"
+    if n_members == 1:
+        raise InputError(
+            f"The data was read as one member, so there is nothing to fuse, and judging it {lack}. "
+            "Columns that each hold a member's probability need true labels too, to name the classes."
+        )
     for name in request.rules:
         if name not in _WITHOUT_TRUTH:
             raise InputError(f"The rule '{name}' {lack}, or choose from {listing(_WITHOUT_TRUTH)}.")
@@ -179,7 +193,7 @@ def _unknown(fuser: CrowdFuser) -> dict[str, Any]:
         "metric": "accuracy",
         "estimate": None,
         "interval": None,
-        "fuse": fuser.n_kept > 1,
+        "fuse": True,
         "kept": fuser.kept_names,
         "rules": {},
     }

@@ -1,5 +1,6 @@
 """The labelled samples as data of their own. The verdict needs no others, and they may be few among many."""
 
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -19,16 +20,19 @@ _BLOCK_VALUES = 2**22
 
 
 @stage("Gathering the labelled samples")
-def labelled_part(workspace: Workspace, survey: Survey, consensus: Consensus, n_places: int) -> Dataset:
+def labelled_part(
+    workspace: Workspace, survey: Survey, consensus: Consensus | None, n_places: int = 0
+) -> Dataset:
     """With `n_places`, the members are a sample's answers, the most reliable first."""
     data, group = survey.source.data, (workspace.scratch / "labelled").arrays
     labelled = data.read("truth") >= 0
-    small = {"class": survey.classes, "other_label": survey.other_labels, "consensus_prior": consensus.prior}
+    small = {"class": survey.classes, "other_label": survey.other_labels}
+    small |= {"consensus_prior": consensus.prior} if consensus else {}
     if n_places:
         small["member"] = np.array([f"answer {place + 1}" for place in range(n_places)], "T")
         small["polarity"] = np.ones(n_places, np.int8)
         small["consensus"] = np.zeros((n_places, survey.shape[1] + 2, survey.shape[2]))
-    elif has_matrices(survey.shape):
+    elif consensus and has_matrices(survey.shape):
         small["consensus"] = consensus.evidence()
     layouts = {}
     for name in data.manifest["arrays"]:
@@ -43,7 +47,7 @@ def labelled_part(workspace: Workspace, survey: Survey, consensus: Consensus, n_
     step = power_of_two_within(_BLOCK_VALUES / width)
     blocks = [some for own in survey.source.blocks for some in slices(own.stop, step, own.start)]
     runner, n_rows, first = workspace.runner, int(labelled.sum()), 0
-    shared = runner.submit(_same, consensus) if n_places else None
+    shared = runner.submit(copy, consensus) if n_places else None
     take = partial(_take, survey.source, survey.shape[1], n_places)
     for block in runner.map(take, [rows for rows in blocks if labelled[rows].any()], shared):
         rows = slice(first, first := first + len(block["truth"]))
@@ -56,10 +60,6 @@ def labelled_part(workspace: Workspace, survey: Survey, consensus: Consensus, n_
     found = {"rows": n_rows, "arrays": layouts}
     ranks = {"by_reliability": True, "probabilities": True, "whole_scores": True, "has_missing": True}
     return Dataset(group, data.manifest | found | (ranks if n_places else {}))
-
-
-def _same(consensus: Consensus) -> Consensus:
-    return consensus
 
 
 def _take(source: AnswerSource, n_labels: int, n_places: int, rows: slice, consensus: Consensus) -> State:

@@ -16,8 +16,9 @@ from polyfuse.core.rules.additive import add_evidence
 from polyfuse.core.rules.logistic import SampledRule
 from polyfuse.core.rules.rule import exponentiate
 
-_SPREADS = (0.05, 0.3, 1.0, 3.0)  # Standard deviations of the corrections' priors.
+_SPREADS = (0.15, 0.4, 1.0, 3.0)  # Standard deviations of the corrections' priors.
 _SLOPE_SPREAD = 0.7
+_SUREST = 4.0  # The anchor's mean lead, in nats. Members that repeat each other make it far too sure.
 _FOLDS, _MOST_ROWS = 5, 4000
 _STEPS, _MEMORY, _LEAST_GAIN = 60, 6, 1e-3
 _LEAST_SHARE = 1e-30
@@ -79,15 +80,18 @@ class AnchoredStacking(DawidSkene):
     def finish(self, state: State) -> State:
         anchor, values = super().finish(state), state["sample_values"]
         logits = self._logits(anchor, values)
+        logits -= logits.max(1, keepdims=True)
+        calm = _SUREST / max(-np.sort(logits, axis=1)[:, -2].mean(), _SUREST)
         rows = _Rows(
             self._labels(values),
-            logits - logits.max(1, keepdims=True),
+            calm * logits,
             state["sample_truth"].astype(np.intp),
             state["sample_weights"].astype(float),
         )
         by_turn = state["sample_priority"].argsort().argsort()
         folds = np.where(state["sample_folds"] < 0, by_turn, state["sample_folds"]) % _FOLDS
         slope, offsets, table = _averaged_fit(rows, folds, anchor["evidence"].shape)
+        slope = calm * slope
         return {
             "evidence": slope * anchor["evidence"] + table,
             "offsets": slope * anchor["offsets"] + offsets,

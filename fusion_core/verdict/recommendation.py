@@ -9,6 +9,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.verdict.comparison import Interval, compare, gain_interval
 
 BASELINE, GUESS = "best-member", "constant"
+_WORTHWHILE = 0.01  # A favourite must at least stand a chance of gaining so much over the best member.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def recommend(
     if favourite and not any(beats(rule, favourite) for rule in (leader, BASELINE) if rule != favourite):
         gain, interval = criterion.gain(favourite, BASELINE)
         informed = not guessing or any(c.gain(favourite, GUESS)[0] > 0 for c in (criterion, tie_break) if c)
-        if informed and interval[1] > 0:
+        if informed and interval[1] > _WORTHWHILE:
             tied = list(dict.fromkeys([*tied, favourite, *[BASELINE] * (interval[0] <= 0)]))
             clear = not guessing or beats(favourite, GUESS)
             return Verdict(favourite, favourite, True, 0.0, gain, interval, clear, tied, presumed=True)

@@ -10,7 +10,14 @@ from polyfuse.core.errors import InputError
 from polyfuse.core.names import match_labels, spelling
 from polyfuse.storage import limits
 from polyfuse.storage.formats.layouts import OUTPUT_NAMES
-from polyfuse.storage.formats.roles import Roles, distinct_cells, has_fractions, holds_numbers, word
+from polyfuse.storage.formats.roles import (
+    MEMBER_NAMES,
+    Roles,
+    distinct_cells,
+    has_fractions,
+    holds_numbers,
+    word,
+)
 from polyfuse.storage.formats.samples import Samples
 from polyfuse.storage.formats.score_words import NAMES
 from polyfuse.storage.formats.tables import Source, Table, list_files, named_tables, without_truth
@@ -60,7 +67,8 @@ def _lists_comparisons(table: Table) -> bool:
 def _kind_of(table: Table, roles: Roles, truth: tuple[Table, int] | None, may_be_member: bool) -> Kind | None:
     headings, first = [table.names[at] for at in roles.data], roles.data[:_COLUMNS]
     text = {word(table.names[at]) for at in first if not holds_numbers(table, at)}
-    if "member" in roles.columns or text & {"member", "worker"}:
+    is_long = len(headings) <= 3 and bool(text & {*MEMBER_NAMES} - {"model"})  # A car has a model.
+    if "member" in roles.columns or text & {"member", "worker"} or is_long:
         return "outputs"
     if may_be_member and _only_answers(table, roles):
         return "outputs"

@@ -140,7 +140,7 @@ def _member_column(table: Table, roles: Roles, classes: set[str], alone: bool) -
         ids = [] if roles.id is None else table.first_cells(roles.id)
         is_output = has_fractions(table, [column]) or 2 * sum(cell in classes for cell in cells) >= len(cells)
         return (alone or len(set(cells)) > 1) and (
-            len(set(ids)) < len(ids) or (bool(classes) and not is_output)
+            len(set(ids)) < len(ids) or (not is_output if classes else _repeats_samples(table, roles))
         )
 
     roles.give_by_name(table, {"member": ["member"]})
@@ -150,6 +150,12 @@ def _member_column(table: Table, roles: Roles, classes: set[str], alone: bool) -
         roles.give_by_name(table, {"id": SAMPLE_NAMES}, lambda at: not has_fractions(table, [at]))
         roles.named[table.names[column]] = "member"
     return column
+
+
+def _repeats_samples(table: Table, roles: Roles) -> bool:
+    named = [at for at in roles.data if word(table.names[at]) in SAMPLE_NAMES]
+    n_rows, distinct = distinct_cells(table, named[:1] if roles.id is None else [roles.id])
+    return any(len(cells) < n_rows for cells in distinct.values())
 
 
 def _drop_answer_ids(table: Table, roles: Roles) -> None:

@@ -5,13 +5,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import log_softmax
-from simulated import noisy_labels
+from simulated import crowd, noisy_labels
 from twins.crowds import dawid_skene
 
 from polyfuse.core.codes import MISSING, REJECTED
 from polyfuse.core.crowd import consensus
 from polyfuse.core.crowd.answers import Answers
-from polyfuse.core.crowd.consensus import Consensus
+from polyfuse.core.crowd.consensus import Consensus, count_votes
 from polyfuse.core.crowd.ranked import ranked
 from polyfuse.core.interfaces.runner import Runner
 from polyfuse.core.reduction import slices
@@ -37,7 +37,7 @@ def test_it_agrees_with_plain_loops(seed, n_members):
     labels, _ = gappy(seed, 20 if n_members > 10 else 60, n_members)
     answers = [{m: label for m, label in enumerate(row) if label != MISSING} for row in labels.tolist()]
     found = learn(labels, rounds=3, settled=0).probabilities(Answers.of(labels))
-    assert_allclose(found, dawid_skene(answers, 3, 4, 3, consensus._DOUBT), atol=1e-9)
+    assert_allclose(found, dawid_skene(answers, 3, range(REJECTED, 4), 3), atol=1e-9)
 
 
 def test_how_the_blocks_are_shared_among_tasks_changes_nothing():
@@ -60,6 +60,15 @@ def test_it_finds_the_members_accuracies(most_rates, monkeypatch):
     assert 0 < found.rounds < 100
     assert_allclose(found.reliability[:-1], (labels == truth[:, None]).mean(0), atol=0.025)
     assert (found.probabilities(Answers.of(labels)).argmax(1) == truth).mean() > 0.93
+
+
+@pytest.mark.parametrize(("n_workers", "n_classes"), [(2000, 5), (200, 10), (1000, 2)])
+def test_members_with_few_answers_leave_it_no_worse_than_a_vote(n_workers, n_classes):
+    table, truth, _ = crowd(np.random.default_rng(7), 5000, n_workers, 3, n_classes)
+    answers = Answers(np.arange(5001) * 3, *np.array([table.worker.str[1:], table.label], np.int32))
+    found = Consensus.learn(Runner(), lambda own: own, [[answers]], (n_workers, n_classes, n_classes))
+    ours, vote = found.probabilities(answers).argmax(1), count_votes(answers, n_classes).argmax(1)
+    assert (ours == truth.label).mean() > (vote == truth.label).mean()
 
 
 @pytest.mark.parametrize("n_places", [1, 3, 8])

@@ -186,3 +186,17 @@ def test_answers_without_truth_need_no_kind(layout, polyfuse, tmp_path):
 def test_a_number_for_each_answer_is_no_id_of_a_sample(answers):
     data = evaluate(answers, TRUTH.sample(5, random_state=0)).summary["data"]
     assert (data["samples"], data["unlabelled"]) == (5, 1495)
+
+
+def test_a_long_table_is_told_under_other_headings(polyfuse, tmp_path):
+    table = ANSWERS.sort_values("worker").set_axis(["item", "annotator", "answer"], axis=1)
+    table.to_csv(tmp_path / "answers.csv", index=False)
+    data = polyfuse("evaluate", tmp_path / "answers.csv", "-o", tmp_path / "run").summary["data"]
+    assert (data["members"], data["unlabelled"]) == (30, 1500)
+
+
+def test_a_few_unlabelled_samples_are_fused_but_change_no_rule():
+    table, truth = judges()
+    some, plain = (evaluate(own, truth[:540], folds=3).summary for own in (table, table[:540]))
+    assert some["rules"] == plain["rules"]
+    assert some["labels_needed"]["0.01"] > 540

@@ -34,12 +34,13 @@ def crowd_report(found: CrowdEvaluation) -> Report:
     details = list(report.details)
     if data["unlabelled"]:
         needed = findings["labels_needed"]
-        half = next((half for half in list(needed)[1:] if needed[half] > data["samples"]), None)
+        within_reach = range(data["samples"] + 1, data["samples"] + len(found.to_label["id"]) + 1)
+        half = next((half for half in list(needed)[1:] if needed[half] in within_reach), None)
         details.append(
             f"labels.csv has the fused labels of all {data['samples'] + data['unlabelled']:,} samples."
         )
         if half:
-            more = min(needed[half] - data["samples"], data["unlabelled"])
+            more = needed[half] - data["samples"]
             details.append(
                 f"To know the accuracy within {_points(half)}, label about {more:,}"
                 f"{' more' * bool(data['samples'])} samples, from the top of to-label.csv."
