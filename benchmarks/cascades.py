@@ -58,7 +58,7 @@ class Members:
         return answers, truth
 
 
-def trial(seed, n_members=None, n_rows=None, n_new=50_000):
+def trial(seed, n_members=None, n_rows=None, n_new=30_000):
     """Return what a run on simulated members claims, and its accuracy and cost on many new samples."""
     rng = np.random.default_rng(seed)
     members = Members(rng, n_members or rng.choice([2, 3, 4, 6]), rng.choice([2, 4]), rng.random() < 0.7)

@@ -27,8 +27,8 @@ class Sketcher:
 
     @classmethod
     def of(cls, data: Dataset) -> "Sketcher | None":
-        """Return None unless the data has at least two features, or two members' scores."""
-        if not data.views and "scores" not in data:
+        """Return None unless the data has at least two features, or two members' scores or confidences."""
+        if not (data.views or "scores" in data or "confidences" in data):
             return None
         sample = np.concatenate([_values(data, rows)[0] for rows in _runs(data, _SAMPLE_RUNS)])
         _, n_units, unit_width = sample.shape  # A unit is a feature, or a member with all its scores.
@@ -93,6 +93,9 @@ def _values(data: Dataset, rows: slice) -> tuple[Array, Array]:
     if data.views:
         views = [data.read(f"features_{number}", rows) for number in range(len(data.views))]
         return np.concatenate(views, axis=1, dtype=np.float32)[:, :, None], np.arange(len(views[0]))
+    if "scores" not in data:
+        answers = np.stack([data.read(name, rows) for name in ("confidences", "labels")], 2, dtype=np.float32)
+        return answers[:, :: -(-answers.shape[1] // _MOST_MEMBERS)], np.arange(len(answers))
     scores = data.read("scores", rows)[:, :: -(-data.shape("scores")[1] // _MOST_MEMBERS)].astype(np.float32)
     if not data.manifest.get("probabilities"):
         return scores, np.arange(len(scores))

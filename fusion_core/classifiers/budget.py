@@ -22,6 +22,7 @@ from polyfuse.core.rules.cascade import Cascade, frontier_budgets
 from polyfuse.core.verdict.comparison import Interval, loss_interval, next_period_interval
 
 _FOLDS, _FOLDS_OF_FEW, _FEW_ROWS = 5, 10, 2000
+_ERRORS = 2.3  # Above 1.96, since a cascade is fitted to the very rows that it is costed on.
 
 
 def for_cascade(request: Request, data: Dataset) -> Request:
@@ -65,13 +66,10 @@ def priced(source: Source, request: Request, runner: Runner) -> Source:
 
 
 def describe_cascade(board: Scoreboard, fuser: CascadeFuser) -> dict[str, Any]:
-    studies, metric, prices = (
-        list(board.counts["studies"].values()),
-        board.metric,
-        np.asarray(fuser.setting.prices),
-    )
+    studies, metric = list(board.counts["studies"].values()), board.metric
+    prices = np.asarray(fuser.setting.prices)
     total = reduce(add_states, studies)
-    n_rows, (cost, interval) = total["paid"][0].sum(), _cost(board, studies, total, *fuser.state["paid"])
+    n_rows, (cost, interval) = total["paid"][0].sum(), _cost(board, studies, total, fuser.state["paid"])
     members = [
         {
             "member": name,
@@ -111,25 +109,24 @@ def describe_cascade(board: Scoreboard, fuser: CascadeFuser) -> dict[str, Any]:
     }
 
 
-def _cost(
-    board: Scoreboard, studies: list[State], total: State, paid: float, error: float
-) -> tuple[float, Interval]:
-    """Return the saved cascade's cost in training, plus what held-out rows cost the splits beyond theirs."""
-    counts, sums = total["paid"][:, total["paid"][0] > 0]
-    sizes = np.minimum(counts, board.pool_sizes[total["paid"][0] > 0])  # A sample weighs 1.
-    held_out, cost = sums.sum() / counts.sum(), paid + (sums.sum() - total["foreseen"][0]) / counts.sum()
-    ends: Array = np.array([cost, paid - 1.96 * error, paid + 1.96 * error])
-    if np.ptp(sums / counts) > 1e-9 * held_out:
-        ends = np.append(
-            ends, loss_interval(sums * sizes / counts / held_out, sizes, more=cost / held_out - 1)
-        )
-        ends[-2:] *= held_out
+def _cost(board: Scoreboard, studies: list[State], total: State, paid: Array) -> tuple[float, Interval]:
+    """Return the saved cascade's cost in training, plus what held-out rows cost the splits beyond theirs.
+
+    The splits' cascades are not the saved one, so the interval also spans its own figures from training.
+    """
+    held_out, trained = total["paid"][0] > 0, paid[:2].mean()
+    counts, sums = total["paid"][:, held_out]
+    sizes = np.minimum(counts, board.pool_sizes[held_out])  # A sample weighs 1.
+    mean, cost = sums.sum() / counts.sum(), trained + (sums.sum() - total["foreseen"][0]) / counts.sum()
+    ends = [cost, paid[0] - _ERRORS * paid[2], paid[1] + _ERRORS * paid[2]]
+    if np.ptp(sums / counts) > 1e-9 * mean:
+        ends += [
+            mean * end for end in loss_interval(sums * sizes / counts / mean, sizes, more=cost / mean - 1)
+        ]
     if board.design.n_periods and len(studies) > 1:
-        beyond = np.array(
-            [(own["paid"][1].sum() - own["foreseen"][0]) / own["paid"][0].sum() for own in studies]
-        )
-        ends = np.append(ends, next_period_interval(beyond, less=-paid))
-    return max(float(cost), 0.0), (max(float(ends.min()), 0.0), float(ends.max()))
+        beyond = [(own["paid"][1].sum() - own["foreseen"][0]) / own["paid"][0].sum() for own in studies]
+        ends += next_period_interval(np.array(beyond), less=-trained)
+    return max(float(cost), 0.0), (max(float(min(ends)), 0.0), float(max(ends)))
 
 
 def _count_hits(data: Dataset, rows: slice) -> State:

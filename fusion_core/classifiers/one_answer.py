@@ -28,6 +28,7 @@ class AnswerReader:
     codes: dict[Any, int]  # By label, the classes first.
     positive: int | None  # The class that a single probability is about.
     polarity: Array
+    binary: bool  # Each member gave one probability, so a list of them is about several samples.
 
     def block_of(self, sample: Mapping[str, Any], places: Mapping[str, int]) -> Outputs | None:
         """Return None if the entries may be columns, with the answers on several samples."""
@@ -78,7 +79,8 @@ class AnswerReader:
     def _scores(self, given: Any) -> Array:
         n_classes = self.setting.n_classes
         if isinstance(given, Mapping):
-            given = [given[label] for label in list(self.codes)[:n_classes]]
+            by_name = {str(label): score for label, score in given.items()}
+            given = [by_name[str(label)] for label in list(self.codes)[:n_classes]]
         elif isinstance(given, _FRACTIONS) and self.positive is not None:
             given = (1 - given, given) if self.positive else (given, 1 - given)
         scores = np.array(given, np.float32).reshape(n_classes)
@@ -105,6 +107,4 @@ class AnswerReader:
         if isinstance(given, str) or not np.ndim(given):
             return False
         is_row = np.shape(given) == (self.setting.n_classes,) and np.asarray(given).dtype.kind == "f"
-        return not (
-            is_row and self.setting.scored and (isinstance(given, tuple) or self.setting.n_classes > 2)
-        )
+        return not (is_row and self.setting.scored and (isinstance(given, tuple) or not self.binary))

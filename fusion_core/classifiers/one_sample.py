@@ -41,7 +41,8 @@ class OneSample:
         )
         self._binary = fuser.habits.get("binary")
         self._plain = bool((fuser.polarity > 0).all())
-        self.answers = AnswerReader(self._setting, self._codes, self._positive, fuser.polarity[fuser.used])
+        polarity = fuser.polarity[fuser.used]
+        self.answers = AnswerReader(self._setting, self._codes, self._positive, polarity, bool(self._binary))
 
     def block_of(self, sample: Mapping[str, Any]) -> "Block | None":
         if self._views:

@@ -21,7 +21,8 @@ from polyfuse.core.rules.confidences import AnswerRule
 from polyfuse.core.rules.rule import Rule
 
 STUDIED = ("frontier_worth", "frontier_access", "alone_evidence", "alone_priors")  # Only `study` needs these.
-_MOST_ROWS, _N_BUDGETS = 20_000, 40
+_MOST_ROWS, _MOST_BELIEFS, _N_BUDGETS = 20_000, 2**20, 40
+_ROW_BYTES = 2**11  # For each rate, a row's loss and cost at the stops under way.
 _TRUST = 0.5  # In what all members believe of a training row, which is less noisy than its one true class.
 
 
@@ -37,7 +38,10 @@ class Fitted:
 
     @classmethod
     def of(cls, rule: Rule, state: State) -> Self:
-        stops, stakes = Stops(*map(state.get, Stops._fields)), Stakes(rule.goal.metric, state["regrets"])  # type: ignore[arg-type]
+        stops, stakes = (
+            Stops(*(state[name] for name in Stops._fields)),
+            Stakes(rule.goal.metric, state["regrets"]),
+        )
         routes = Routes(stops.sets, state["moves"], state["risks"], stakes)
         return cls(
             stops, routes, Policy(state["worth"], state["access"]), state["scales"], rule.setting.n_labels
@@ -83,7 +87,8 @@ class Cascade(AnswerRule):
         return super().obstacle()
 
     def state_bytes(self, n_rows: int) -> int:
-        return 4 * super().state_bytes(min(n_rows, _MOST_ROWS)) + 8 * 2**10 * min(n_rows, _MOST_ROWS) // 4
+        n_rows = min(n_rows, _MOST_ROWS)
+        return 4 * super().state_bytes(n_rows) + _ROW_BYTES * n_rows
 
     def finish(self, state: State) -> State:
         setting, (outputs, habits) = self.setting, self.sampled(state)
@@ -91,7 +96,7 @@ class Cascade(AnswerRule):
         weights, known = state["sample_weights"].astype(float), np.eye(setting.n_classes)[truth]
         folds = np.where(state["sample_folds"] < 0, state["sample_priority"] >> 40, state["sample_folds"])
         stackers = Stackers(answers, truth, weights, folds.astype(np.intp), setting.n_classes)
-        utility = metric_of(self.goal).utility(known, weights)
+        utility = metric_of(self.goal).utility(known + 1e-12, weights)  # A class may be absent.
         utility = np.diag(utility) if utility.ndim == 1 else utility
         stakes = Stakes(self.goal.metric, utility.max(1, keepdims=True) - utility)
 
@@ -129,7 +134,7 @@ class Cascade(AnswerRule):
             "moves": moves,
             "risks": risks,
             "kept": np.flatnonzero(added[policy.access == OPEN].any(0)),
-            "paid": np.array([np.average(paid, weights=weights), paid.std() / np.sqrt(len(paid))]),
+            "paid": paid,
             **dict(zip(STUDIED, (*map(np.array, zip(*frontier, strict=True)), *singles[1:3]), strict=True)),
         }
 
@@ -141,10 +146,8 @@ class Cascade(AnswerRule):
         """Count what the cascade pays, and how each budget of the frontier and each member alone do."""
         answers = (fitted := Fitted.of(self, state)).answers(outputs)
         stops, routes, given, rows = fitted.stops, fitted.routes, answers.bins > 0, np.arange(len(truth))
-        beliefs, heard = (
-            np.array([stops.beliefs(s, answers) for s in range(len(stops.sets))]),
-            stops.heard(answers),
-        )
+        heard = stops.heard(answers)
+        beliefs = np.array([stops.beliefs(stop, answers) for stop in range(len(stops.sets))])
         clues, metric = cache(lambda stop: routes.clues(stop, beliefs[stop])), metric_of(self.goal)
 
         def counted(shares: Array, answered: Array, labels: Array | None = None) -> Array:
@@ -167,7 +170,7 @@ class Cascade(AnswerRule):
         bought = stops.sets[ends[0]] & given
         return {
             "paid": np.array([np.bincount(pools, own, n_pools) for own in (None, bought @ self.prices)]),
-            "foreseen": state["paid"][:1] * len(truth),
+            "foreseen": state["paid"][:2].mean(keepdims=True) * len(truth),
             "asked": bought.sum(0),
             "answered": given.sum(0),
             "frontier": np.array(
@@ -178,11 +181,11 @@ class Cascade(AnswerRule):
         }
 
     def _limit(self, values: Array) -> int:
-        return min(super()._limit(values), _MOST_ROWS)
+        return min(super()._limit(values), _MOST_ROWS, _MOST_BELIEFS // self.setting.n_classes)
 
 
 def frontier_budgets(prices: Array) -> Array:
     """Return budgets from the price of the cheapest member to that of all."""
     least, most = prices.min(), prices.sum()
-    extra = np.geomspace(prices.max() / 200, most - least, _N_BUDGETS) if most > least else np.empty(0)
+    extra = np.geomspace((most - least) / 300, most - least, _N_BUDGETS) if most > least else np.empty(0)
     return np.asarray(least + np.append(0, extra))

@@ -64,14 +64,14 @@ class Planner:
         return plan.policy(place)
 
     def exact(self) -> tuple[Policy, Array]:
-        """Return the best policy within the budget, and what it pays for each training row."""
+        """Return the best policy within the budget, and what it pays in training: see `_paid`."""
         plan, place = self._best(budget := self.budget)
-        error = self._paid(plan.policy(place)).std() / np.sqrt(len(self.weights) / np.mean(self.weights**2))
+        error = self._paid(plan.policy(place))[2]
         aim = max(min(budget, (1 + _LEEWAY) * budget - _SURE * error), plan.costs.min())
         plan, place = self._best(aim)
 
         def fits(place: float) -> bool:
-            return bool(np.mean(self._paid(plan.policy(place)) * self.weights) <= aim * (1 + 1e-6))
+            return bool(self._paid(plan.policy(place))[1] <= aim * (1 + 1e-6))
 
         low = high = float(int(place))
         while not fits(high) and high < _N_RATES - 1:
@@ -101,10 +101,13 @@ class Planner:
         return self.routes.clues(stop, self.beliefs[version][stop][rows])
 
     def _paid(self, policy: Policy) -> Array:
-        """Of the versions of the beliefs, the dearer one counts."""
+        """Return the least and the greatest mean cost over the versions, and its standard error."""
         ends = (self._ends(policy, version) for version in range(len(self.beliefs)))
-        paid = ((self.routes.sets[own] & self.given) @ self.prices for own in ends)
-        return np.asarray(max(paid, key=lambda own: own @ self.weights))
+        paid = np.array([(self.routes.sets[own] & self.given) @ self.prices for own in ends])
+        means = paid @ self.weights / len(self.weights)
+        return np.array(
+            [means.min(), means.max(), paid.std(1).max() * np.linalg.norm(self.weights) / len(self.weights)]
+        )
 
     @cached_property
     def _rates(self) -> Array:

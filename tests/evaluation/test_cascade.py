@@ -218,3 +218,39 @@ def test_intervals_cover():
 def test_what_cannot_be_done_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         fitted(**options)
+
+
+def test_members_with_probabilities_are_asked_as_they_were_evaluated():
+    shares, truth = noisy_probabilities(np.random.default_rng(5), 500, [0.8, 1.5, 2.2], 2)
+    given = {name: pd.DataFrame(shares[:, at], columns=["0", "1"]) for at, name in enumerate(PRICES)}
+    fuser = fitted(given, truth).fuser
+    for row, expected in enumerate(fuser.predict_proba(given)[:10]):
+        sample = dict(zip(PRICES, shares[row], strict=True))
+        assert_allclose(fuser.predict_proba(sample)[0], expected, atol=1e-5)
+        for form in (list, lambda own: {"0": own[0], "1": own[1]}, lambda own: own[1]):
+            one = fuser.ask({name: form(own) for name, own in sample.items()}.get, probabilities=True)
+            assert_allclose(one.probabilities, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"time": np.arange(400) // 80, "folds": None},
+        {"group": np.arange(400) // 5},
+        {"replicates": 3, "folds": None},
+        {"costs": dict.fromkeys(PRICES, 0), "budget": 0},
+        {"keep": 1},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_other_designs_and_gaps(options):
+    rng = np.random.default_rng(6)
+    gappy = {name: own[:400].where(pd.Series(rng.random(400) > 0.1), axis=0) for name, own in ANSWERS.items()}
+    summary = fitted(gappy, TRUTH[:400], **options).summary
+    cascade = summary["cascade"]
+    assert (
+        cascade["cost_interval"][0]
+        <= cascade["cost"]
+        <= min(cascade["cost_interval"][1], 1.25 * cascade["budget"])
+    )
+    assert summary["estimate"] > 0.7

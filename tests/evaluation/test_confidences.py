@@ -91,3 +91,16 @@ def test_a_promise_needs_the_confidences():
     sure = {"m0": (1, 0.99), "m1": (1, 9.9), "m2": (1, 99)}
     assert not fuser.decide(sure).rejected
     assert fuser.decide(sure | {"m0": 1}).reason == "a promised member is missing"
+
+
+@pytest.mark.parametrize(("digits", "repeats", "copies"), [(4, 1, 0), (1, 1, 0), (4, 2, 1000)])
+def test_copies_are_found_by_their_confidences(digits, repeats, copies):
+    rng = np.random.default_rng(3)
+    shares, truth = noisy_probabilities(rng, 1000, [1.5] * 3, 2)
+    rows = rng.permutation(np.tile(np.arange(1000), repeats))
+    answers = {
+        f"m{at}": pd.DataFrame({"label": own.argmax(1), "confidence": own.max(1).round(digits)})
+        for at, own in enumerate(shares[rows].swapaxes(0, 1))
+    }
+    summary = polyfuse.evaluate(answers, truth[rows], rules="vote", folds=2).summary
+    assert summary["data"]["copies"] == pytest.approx(copies, rel=0.02)
