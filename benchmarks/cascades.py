@@ -32,7 +32,7 @@ def apis(*tasks):
         cells, start = [f"{100 * on_test(folder)[1]:.1f}"], time.process_time()
         for budget in (price, price / 2, price / 4):
             summary, accuracy, cost = on_test(folder, costs=folder / "costs.csv", budget=budget)
-            cells.append(f"{100 * accuracy:.1f} at {cost:.3g}")
+            cells.append(f"{100 * accuracy:.1f} at {cost:.4g}")
         cells += [f"{summary['cascade']['matching']['cost']:.2g}", f"{(time.process_time() - start) / 3:.0f}"]
         print(f"| {task} | {price} | {' | '.join(cells)} |", flush=True)
 
@@ -82,8 +82,8 @@ def claims_held(summary, accuracy, cost):
     }
 
 
-def coverage(n_seeds=200):
-    held = pd.DataFrame([claims_held(*trial(seed)) for seed in range(int(n_seeds))])
+def coverage(n_seeds=200, first=200):
+    held = pd.DataFrame([claims_held(*trial(seed)) for seed in range(first, first + int(n_seeds))])
     for claim, share in held.mean().items():
         print(f"| {claim} | {len(held):,} | {share:.1%} |")
 

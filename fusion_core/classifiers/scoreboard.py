@@ -18,6 +18,7 @@ from polyfuse.core.metrics.metric import Metric, ratio
 from polyfuse.core.reduction import State
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.bins import Bins
+from polyfuse.core.rules.cascade import Cascade
 from polyfuse.core.verdict.comparison import Interval, next_period_interval, point_632_plus
 from polyfuse.core.verdict.recommendation import Criterion
 
@@ -85,12 +86,14 @@ class Scoreboard:
         if self.design.n_periods:
             ends = next_period_interval(self.by_split(number), less=metric.sign * metric.scale * luck)
             return max(min(low, ends[0]), 0.0), min(max(high, ends[1]), 1.0 if metric.sign > 0 else np.inf)
-        if metric.goal.is_accuracy:
+        # With more samples, a cascade also aims closer to its budget, so even folds understate it.
+        is_cascade = self.candidates[number].name == Cascade.name
+        if metric.goal.is_accuracy and not is_cascade:
             voted = (
                 self._interval(metric, self._weighed(self.votes[number], metric))[1] if self.votes else high
             )
             return low, float(np.clip(voted, high, high + (high - low) / 2))
-        reach = _UNSEEN * (high - low) * (self.design.protocol == "oob")
+        reach = _UNSEEN * (high - low) * (self.design.protocol == "oob" or is_cascade)
         return (low, min(high + reach, 1.0)) if metric.sign > 0 else (max(low - reach, 0.0), high)
 
     def figures(self, number: int, apparent: State | None, compared_with: Sequence[int]) -> dict[str, Any]:
