@@ -1,6 +1,6 @@
 """Dawid and Skene's model (1979): each member's confusion matrix, learnt from agreement with no truth."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -17,7 +17,9 @@ MOST_RATES = 2**23  # With more, a member gets one accuracy in place of a confus
 _ROUNDS, _SETTLED = 100, 1e-5  # The change in log likelihood, in nats an answer.
 _DOUBT = 4  # A member's accuracy starts with so many answers of the average member.
 _SEASONED = 100  # Answers of a member.
+_FEW_CLASSES = 8
 _TINY, _HUGE = 1e-100, 1e100
+_NO_TABLE, _NO_SHARES = np.empty((0, 0, 0)), np.empty((0, 0))
 
 Shape = tuple[int, int, int]  # Members, labels and classes.
 
@@ -72,7 +74,7 @@ class Consensus:
     def probabilities(self, answers: Answers) -> Array:
         """Return the posterior[sample, class]."""
         shares = np.empty((answers.n_rows, len(self.prior)))
-        _infer(*answers, _as_table(self.rates), self.prior, shares, np.empty((0, 0, 0)))
+        _infer(_classes(len(self.prior)), *answers, _as_table(self.rates), self.prior, shares, _NO_TABLE)
         return shares
 
     def evidence(self) -> Array:
@@ -102,6 +104,11 @@ def _matrices(counts: Array, skill: Array, doubt: float) -> Array:
     return np.asarray(rates)
 
 
+def _classes(n_classes: int) -> Sized:
+    """A tuple's length is known when a kernel is compiled, so its loops over few classes are unrolled."""
+    return (0,) * n_classes if n_classes <= _FEW_CLASSES else np.empty(n_classes)
+
+
 def _as_table(rates: Array) -> Array:
     return rates if rates.ndim == 3 else rates[:, None, None]
 
@@ -110,56 +117,57 @@ def _expect(read: Callable[[Any], Answers], shape: Shape, model: Consensus | Non
     """Count each answer under every class, by that class's probability. Without a model, by its votes."""
     answers, (n_members, n_labels, n_classes), whole = read(block), shape, has_matrices(shape)
     counts = np.zeros((n_members + 1, n_labels + 1, n_classes) if whole else (n_members + 1, 1, 2))
-    if model:
-        shares = np.empty((answers.n_rows, n_classes))
-        fit = _infer(*answers, _as_table(model.rates), model.prior, shares, counts)
-        if not whole:  # The odds leave out each answer's chance of being one of the wrong ones.
-            fit += counts.sum((1, 2)) @ np.log((1 - model.reliability) / (n_classes - 1))
-    else:
-        shares = count_votes(answers, n_classes) + _TINY
-        fit = _infer(*answers, np.empty((0, 0, 0)), np.empty(0), shares, counts)
-    sizes = np.einsum("s,sc->c", 1.0 * (answers.sizes > 0), shares)
+    rates, prior = (_as_table(model.rates), model.prior) if model else (_NO_TABLE, np.full(n_classes, _TINY))
+    fit, sizes = _infer(_classes(n_classes), *answers, rates, prior, _NO_SHARES, counts)
+    if model and not whole:  # The odds leave out each answer's chance of being one of the wrong ones.
+        fit += counts.sum((1, 2)) @ np.log((1 - model.reliability) / (n_classes - 1))
     return {"counts": counts if whole else counts[:, 0], "sizes": sizes, "fit": np.array(fit)}
 
 
 @kernel
 def _infer(
-    starts: Array, members: Array, labels: Array, rates: Array, prior: Array, shares: Array, counts: Array
-) -> float:
-    """Fill in the shares, unless there are no rates; add them to any counts; return the log likelihood."""
-    n_classes, fit, scale = shares.shape[1], 0.0, 1.0
-    for sample in range(len(shares)):
-        for label in range(len(prior)):
-            shares[sample, label] = prior[label]
-        for at in range(starts[sample], starts[sample + 1] if len(rates) else 0):
+    classes: Sized, starts: Array, members: Array, labels: Array,
+    rates: Array, prior: Array, shares: Array, counts: Array,
+) -> tuple[float, Array]:  # fmt: skip
+    """Fill in any shares and add to any counts. Return the log likelihood, and the classes' sizes."""
+    n_classes, fit, scale = len(classes), 0.0, 1.0
+    odds, sizes = np.empty(n_classes), np.zeros(n_classes)
+    for sample in range(len(starts) - 1):
+        first, stop = np.uintp(starts[sample]), np.uintp(starts[sample + 1])
+        for label in range(n_classes):
+            odds[label] = prior[label]
+        for at in range(first, stop):
             member, said, total = np.uintp(members[at]), labels[at], 1.0
             if rates.shape[1] > 1:
                 total, row = 0.0, np.uintp(said if said >= 0 else rates.shape[1] - 1)
                 for label in range(n_classes):
-                    shares[sample, label] *= rates[member, row, label]
-                    total += shares[sample, label]
+                    odds[label] *= rates[member, row, label]
+                    total += odds[label]
             elif 0 <= said < n_classes:
-                shares[sample, said] *= rates[member, 0, 0]
-                total = max(shares[sample, said], 1.0)
+                odds[said] = odds[said] * rates[member, 0, 0] if len(rates) else odds[said] + 1
+                total = max(odds[said], 1.0)
             if not _TINY < total < _HUGE:  # Products spare a logarithm an answer, but must stay in range.
                 fit += np.log(total)
                 for label in range(n_classes):
-                    shares[sample, label] = shares[sample, label] / total + _TINY**2
+                    odds[label] = odds[label] / total + _TINY**2
         total = 0.0
         for label in range(n_classes):
-            total += shares[sample, label]
+            total += odds[label]
         for label in range(n_classes):
-            shares[sample, label] *= 1 / total
+            odds[label] *= 1 / total
+            sizes[label] += odds[label] * (stop > first)
+        for label in range(shares.shape[1]):
+            shares[sample, label] = odds[label]
         scale *= total
         if not _TINY < scale < _HUGE:
             fit, scale = fit + np.log(scale), 1.0
-        for at in range(starts[sample], starts[sample + 1] if len(counts) else 0):
+        for at in range(first, stop if len(counts) else first):
             member, said = np.uintp(members[at]), labels[at]
             if counts.shape[1] > 1:
                 row = np.uintp(said if said >= 0 else counts.shape[1] - 1)
                 for label in range(n_classes):
-                    counts[member, row, label] += shares[sample, label]
+                    counts[member, row, label] += odds[label]
             elif 0 <= said < n_classes:
-                counts[member, 0, 0] += 1 - shares[sample, said]
-                counts[member, 0, 1] += shares[sample, said]
-    return float(fit + np.log(scale))
+                counts[member, 0, 0] += 1 - odds[said]
+                counts[member, 0, 1] += odds[said]
+    return float(fit + np.log(scale)), sizes

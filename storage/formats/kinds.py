@@ -12,6 +12,7 @@ from polyfuse.storage import limits
 from polyfuse.storage.formats.layouts import OUTPUT_NAMES
 from polyfuse.storage.formats.roles import (
     MEMBER_NAMES,
+    SAMPLE_NAMES,
     Roles,
     distinct_cells,
     has_fractions,
@@ -67,7 +68,10 @@ def _lists_comparisons(table: Table) -> bool:
 def _kind_of(table: Table, roles: Roles, truth: tuple[Table, int] | None, may_be_member: bool) -> Kind | None:
     headings, first = [table.names[at] for at in roles.data], roles.data[:_COLUMNS]
     text = {word(table.names[at]) for at in first if not holds_numbers(table, at)}
-    is_long = len(headings) <= 3 and bool(text & {*MEMBER_NAMES} - {"model"})  # A car has a model.
+    words = set(map(word, table.names))  # Workers may have numbers, and a car has a model.
+    is_long = len(headings) <= 3 and all(
+        words & {*own} - {"model"} for own in (MEMBER_NAMES, ("id", *SAMPLE_NAMES))
+    )
     if "member" in roles.columns or text & {"member", "worker"} or is_long:
         return "outputs"
     if may_be_member and _only_answers(table, roles):

@@ -140,7 +140,7 @@ def _member_column(table: Table, roles: Roles, classes: set[str], alone: bool) -
         ids = [] if roles.id is None else table.first_cells(roles.id)
         is_output = has_fractions(table, [column]) or 2 * sum(cell in classes for cell in cells) >= len(cells)
         return (alone or len(set(cells)) > 1) and (
-            len(set(ids)) < len(ids) or (not is_output if classes else _repeats_samples(table, roles))
+            len(set(ids)) < len(ids) or (bool(classes) and not is_output) or _repeats_samples(table, roles)
         )
 
     roles.give_by_name(table, {"member": ["member"]})
@@ -153,6 +153,9 @@ def _member_column(table: Table, roles: Roles, classes: set[str], alone: bool) -
 
 
 def _repeats_samples(table: Table, roles: Roles) -> bool:
+    """Tell whether a narrow table names some sample twice, as its first rows may not show."""
+    if len(roles.data) > 3:
+        return False
     named = [at for at in roles.data if word(table.names[at]) in SAMPLE_NAMES]
     n_rows, distinct = distinct_cells(table, named[:1] if roles.id is None else [roles.id])
     return any(len(cells) < n_rows for cells in distinct.values())

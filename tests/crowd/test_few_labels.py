@@ -188,8 +188,10 @@ def test_a_number_for_each_answer_is_no_id_of_a_sample(answers):
     assert (data["samples"], data["unlabelled"]) == (5, 1495)
 
 
-def test_a_long_table_is_told_under_other_headings(polyfuse, tmp_path):
-    table = ANSWERS.sort_values("worker").set_axis(["item", "annotator", "answer"], axis=1)
+@pytest.mark.parametrize("headings", [["item", "annotator", "answer"], ["task", "worker", "label"]])
+def test_a_long_table_of_numbers_is_told_by_its_headings(headings, polyfuse, tmp_path):
+    table = ANSWERS.assign(worker=ANSWERS.worker.str[1:].astype(int)).sort_values("worker")
+    table = table.set_axis(headings, axis=1)
     table.to_csv(tmp_path / "answers.csv", index=False)
     data = polyfuse("evaluate", tmp_path / "answers.csv", "-o", tmp_path / "run").summary["data"]
     assert (data["members"], data["unlabelled"]) == (30, 1500)
