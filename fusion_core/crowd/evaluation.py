@@ -11,7 +11,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.crowd.consensus import Consensus
 from polyfuse.core.crowd.findings import disputes, labels_needed, member_table, to_label
 from polyfuse.core.crowd.fuser import CrowdFuser
-from polyfuse.core.crowd.labelled import labelled_part
+from polyfuse.core.crowd.labelled import CONSENSUS, labelled_part
 from polyfuse.core.crowd.ranked import MOST_PLACES
 from polyfuse.core.crowd.strangers import stand_ins
 from polyfuse.core.crowd.survey import Survey
@@ -115,13 +115,13 @@ def fused_labels(model: Model, data: Dataset) -> Iterator[Columns]:
 @stage("Learning from the members' agreement")
 def _learn(workspace: Workspace, survey: Survey) -> Consensus:
     source, runner = survey.source, workspace.runner
-    if (found := workspace.scratch.load("consensus")) is None:
+    if (found := workspace.scratch.load(CONSENSUS)) is None:
         learning = source.read, source.parts(runner.threads), survey.shape
         small = len(source.blocks) == 1  # Then a round takes less time than sending a task.
         found = (
             runner.run(Consensus.learn, Runner(), *learning) if small else Consensus.learn(runner, *learning)
         )
-        workspace.scratch.save("consensus", found)
+        workspace.scratch.save(CONSENSUS, found)
     return found  # type: ignore[no-any-return]
 
 

@@ -1,6 +1,5 @@
 """The labelled samples as data of their own. The verdict needs no others, and they may be few among many."""
 
-from copy import copy
 from functools import partial
 
 import numpy as np
@@ -16,6 +15,7 @@ from polyfuse.core.interfaces.workspace import Workspace
 from polyfuse.core.names import recode
 from polyfuse.core.reduction import State, power_of_two_within, slices
 
+CONSENSUS = "consensus"  # Its name in the scratch folder, whence workers load it: it is too large to send.
 _BLOCK_VALUES = 2**22
 
 
@@ -47,7 +47,7 @@ def labelled_part(
     step = power_of_two_within(_BLOCK_VALUES / width)
     blocks = [some for own in survey.source.blocks for some in slices(own.stop, step, own.start)]
     runner, n_rows, first = workspace.runner, int(labelled.sum()), 0
-    shared = runner.submit(copy, consensus) if n_places else None
+    shared = runner.submit(workspace.scratch.load, CONSENSUS) if n_places else None
     take = partial(_take, survey.source, survey.shape[1], n_places)
     for block in runner.map(take, [rows for rows in blocks if labelled[rows].any()], shared):
         rows = slice(first, first := first + len(block["truth"]))

@@ -147,6 +147,18 @@ def test_a_sparse_store_holds_the_table_and_takes_new_workers(polyfuse, tmp_path
     assert "15,800 answers" in polyfuse("inspect", tmp_path / "store").out
 
 
+@pytest.mark.dask
+def test_a_cluster_gives_the_same_verdict_on_a_large_crowd(polyfuse, tmp_path, monkeypatch):
+    monkeypatch.setattr(answer_blocks, "_BLOCK_VALUES", 8000)
+    answers, truth = tmp_path / "answers.csv", tmp_path / "truth.csv"
+    MANY.to_csv(answers, index=False)
+    MANY_TRUTH[::30].to_csv(truth, index=False)
+    summary = polyfuse("evaluate", answers, "--truth", truth, "--folds", 2, "-o", tmp_path / "run").summary
+    inline = evaluate(answers, truth, folds=2).summary
+    assert summary["execution"]["tasks"] > 0
+    assert (summary["reliability"], summary["rules"]) == (inline["reliability"], inline["rules"])
+
+
 def test_a_second_answer_in_a_large_crowd_is_refused():
     with pytest.raises(InputError, match=f"duplicate rows for id '3' and member '{MANY.worker[16]}'"):
         evaluate(pd.concat([MANY, MANY[16:17]]))
