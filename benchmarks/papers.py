@@ -81,7 +81,14 @@ def table(title, header, rows):
 
 def bins_tables(title, store, run, replicates):
     summary = polyfuse(
-        "evaluate", store, "--replicates", replicates, "--rules", ",".join(BINS_RULES), output=run
+        "evaluate",
+        store,
+        "--no-time",
+        "--replicates",
+        replicates,
+        "--rules",
+        ",".join(BINS_RULES),
+        output=run,
     )
     views = {**summary["views"], "both": summary["rules"]}
     figures = ["apparent", "accuracy", "spread", "empty_cells", "accepted_accuracy"]
@@ -108,7 +115,7 @@ def vigneron(folder, work, replicates):
         store = part(eyes, work / f"iris-{name}", ["cgd", "ddd"], rows)
         title = f"{Store.open(store).n_rows} images of {Store.open(store).shape('class')[0]} eyes"
         bins_tables(title, store, work / f"iris-{name}-run", replicates)
-    summary = polyfuse("evaluate", eyes, "--folds", 5, output=work / "iris-default-run")
+    summary = polyfuse("evaluate", eyes, "--no-time", "--folds", 5, output=work / "iris-default-run")
     row = [summary["recommended"], summary["estimate"], *summary["interval"]]
     table("With the iris code, default options, 5 folds, %", ["Rule", "Accuracy", "95% from", "to"], [row])
 
