@@ -14,8 +14,8 @@ from polyfuse.core.request import Request
 from polyfuse.flows.jobs.evaluate import request_of
 from polyfuse.flows.jobs.outcome import Outcome, outcome_of
 from polyfuse.flows.jobs.record import Record
+from polyfuse.flows.report.document import Report
 from polyfuse.flows.report.html import render_html
-from polyfuse.flows.report.model import Report
 from polyfuse.held import read_held, split_options
 from polyfuse.loaded import Fuser
 from polyfuse.storage.folder import Folder

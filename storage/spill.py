@@ -21,7 +21,7 @@ MEMORY_BYTES = 2**26
 _PAGE_BYTES = 2**14
 
 
-class Scratch:
+class SpillFolder:
     """A temporary folder that lasts as long as something holds this object."""
 
     def __init__(self) -> None:

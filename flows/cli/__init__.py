@@ -12,7 +12,7 @@ from typing import Any, NoReturn, cast
 import polyfuse.flows
 from polyfuse.core.errors import InputError, RunError
 from polyfuse.flows.cluster.failures import RESUME, explained
-from polyfuse.flows.report.text import printable, with_flags
+from polyfuse.flows.report.escaping import printable, with_flags
 
 COMMANDS = {
     "ingest": "Read features, outputs, scores or images into a store.",
@@ -85,7 +85,7 @@ def _top_parser() -> argparse.ArgumentParser:
 
 
 def _run(command: str, arguments: Sequence[str]) -> None:
-    from polyfuse.flows.cli.options import parsed
+    from polyfuse.flows.cli.arguments import parsed
     from polyfuse.flows.jobs.parameters import job_named
     from polyfuse.flows.report.observer import observed_by
     from polyfuse.flows.report.terminal import TerminalObserver

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
-from polyfuse.flows.report.model import Report, Section, Table, percent, points
+from polyfuse.flows.report.document import Report, ReportTable, Section, percent, points
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.run import RESULTS, Run, plain, read_summary
@@ -108,5 +108,5 @@ def _section(drift: dict[str, Any]) -> Section:
         notes.append("The parameters have changed, which may explain the differences.")
     if len(set(drift["recommended"].values())) > 1:
         notes.append("The recommendation was {before}, and is now {now}.".format(**drift["recommended"]))
-    tables = [Table(["Measure", "Before", "Now", "Change"], rows)] if rows else []
+    tables = [ReportTable(["Measure", "Before", "Now", "Change"], rows)] if rows else []
     return Section("Drift", [" ".join(notes), *tables], headline=True)

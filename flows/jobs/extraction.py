@@ -19,7 +19,7 @@ from polyfuse.core.features.acquired import FailureToAcquire, rescaled
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.members.family import View
 from polyfuse.core.reduction import slices
-from polyfuse.flows.report.model import percent
+from polyfuse.flows.report.document import percent
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import Store, StoreWriter
 

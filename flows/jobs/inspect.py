@@ -9,7 +9,7 @@ from polyfuse.core.codes import MISSING, REJECTED
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.flows.jobs.options import Location
-from polyfuse.flows.report.model import Report, Section, Table
+from polyfuse.flows.report.document import Report, ReportTable, Section
 from polyfuse.flows.report.observer import observer
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.store import Store
@@ -75,7 +75,7 @@ def describe(store: Store, root: Folder, findings: list[str] | None = None) -> d
         ]
         for name, layout in store.manifest["arrays"].items()
     ]
-    table = Section("Arrays", [Table(["Array", "Shape", "Dimensions", "Type"], arrays)], headline=True)
+    table = Section("Arrays", [ReportTable(["Array", "Shape", "Dimensions", "Type"], arrays)], headline=True)
     if findings:
         details += [f"Version {store.manifest['version']}, SHA-256 {store.digest}.", *findings]
     report = Report(

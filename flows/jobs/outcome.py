@@ -9,12 +9,12 @@ from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Columns, Model
 from polyfuse.core.interfaces.workspace import Workspace
 from polyfuse.core.request import Request
-from polyfuse.flows.report.model import Report
+from polyfuse.flows.report.document import Report
 from polyfuse.storage.models import save_model
 from polyfuse.storage.run import Run
 
 if TYPE_CHECKING:
-    from polyfuse.core.crowd.survey import Survey
+    from polyfuse.core.crowd.headcount import Survey
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _of_matchers(workspace: Workspace, data: Dataset, request: Request) -> Outco
 
 def _of_classifiers(workspace: Workspace, data: Dataset, request: Request) -> Outcome:
     from polyfuse.core.classifiers.evaluation import evaluate_classifiers
-    from polyfuse.core.crowd.evaluation import survey_if_needed
+    from polyfuse.core.crowd.crowd_evaluation import survey_if_needed
     from polyfuse.flows.jobs.extraction import acquisition
     from polyfuse.flows.report.pages.classifier_page import classifier_report
 
@@ -69,7 +69,7 @@ def _of_classifiers(workspace: Workspace, data: Dataset, request: Request) -> Ou
 
 
 def _of_crowd(workspace: Workspace, survey: "Survey", request: Request) -> Outcome:
-    from polyfuse.core.crowd.evaluation import evaluate_crowd, fused_labels
+    from polyfuse.core.crowd.crowd_evaluation import evaluate_crowd, fused_labels
     from polyfuse.flows.report.pages.crowd_page import crowd_report
 
     found = evaluate_crowd(workspace, survey, request)

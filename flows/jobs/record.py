@@ -7,8 +7,8 @@ from importlib.metadata import version
 from typing import Any
 
 from polyfuse.core.interfaces.runner import Runner
+from polyfuse.flows.report.document import Report
 from polyfuse.flows.report.html import render_html
-from polyfuse.flows.report.model import Report
 from polyfuse.flows.report.observer import observer
 from polyfuse.flows.report.pages.reading_notes import with_notes
 from polyfuse.storage.run import Run, plain

@@ -13,7 +13,7 @@ from polyfuse.flows.cluster.workers import software
 from polyfuse.flows.jobs.drift import with_drift
 from polyfuse.flows.jobs.inputs import open_data
 from polyfuse.flows.jobs.record import Record
-from polyfuse.flows.report.model import Report
+from polyfuse.flows.report.document import Report
 from polyfuse.flows.report.observer import observer
 from polyfuse.storage.arrays import MANIFEST
 from polyfuse.storage.checkpoints import Checkpoints

@@ -4,10 +4,10 @@ from base64 import b64encode
 
 from markupsafe import Markup
 
-from polyfuse.flows.report.curves import draw_curves
 from polyfuse.flows.report.distributions import draw_distributions
+from polyfuse.flows.report.document import Chart, Curves, Distributions, HeatMap
 from polyfuse.flows.report.heat_map import draw_heat_map
-from polyfuse.flows.report.model import Chart, Curves, Distributions, HeatMap
+from polyfuse.flows.report.line_chart import draw_curves
 from polyfuse.flows.report.svg import WIDE
 
 

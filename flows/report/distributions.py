@@ -6,7 +6,7 @@ import numpy as np
 from markupsafe import Markup
 
 from polyfuse.core.codes import Array
-from polyfuse.flows.report.model import Distributions
+from polyfuse.flows.report.document import Distributions
 from polyfuse.flows.report.rulers import Ruler, horizontal_axis, straightened
 from polyfuse.flows.report.svg import (
     COLOURS,

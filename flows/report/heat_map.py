@@ -10,7 +10,8 @@ import numpy as np
 from markupsafe import Markup
 
 from polyfuse.core.codes import Array
-from polyfuse.flows.report.model import HeatMap
+from polyfuse.flows.report.document import HeatMap
+from polyfuse.flows.report.escaping import printable
 from polyfuse.flows.report.rulers import figure
 from polyfuse.flows.report.svg import (
     FAINT,
@@ -25,7 +26,6 @@ from polyfuse.flows.report.svg import (
     picture,
     width_of,
 )
-from polyfuse.flows.report.text import printable
 
 _STEPS = 100  # Colours run from level 0 to this one. The next level is undefined, and transparent.
 _RAMP = [(250, 252, 255), (168, 212, 228), (62, 150, 200), (28, 78, 160), (16, 20, 70)]

@@ -12,10 +12,10 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from polyfuse.flows.report.charts import chart_svg
+from polyfuse.flows.report.document import Chart, HeatMap, Report, ReportTable
+from polyfuse.flows.report.escaping import printable
 from polyfuse.flows.report.heat_map import readout
-from polyfuse.flows.report.model import Chart, HeatMap, Report, Table
 from polyfuse.flows.report.svg import FONT, NARROW, WIDE, width_of
-from polyfuse.flows.report.text import printable
 
 _RIGHT_TO_LEFT = "\u0590-\u060b\u060d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
 # Words that run from right to left, with the numbers in them, up to a comma or a word that does not.
@@ -37,7 +37,7 @@ def _prose(text: str) -> Markup:
     )
 
 
-def _least_ems(table: Table) -> int:
+def _least_ems(table: ReportTable) -> int:
     """Return the table's width with every cell wrapped. Paper cannot scroll, so there the type shrinks."""
     columns = zip(table.columns, *table.rows, strict=False)
     words = ({word[:_LONG] for cell in column for word in cell.split()} for column in columns)
@@ -63,7 +63,7 @@ def _page() -> Template:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
-    environment.tests["table"] = lambda block: isinstance(block, Table)
+    environment.tests["table"] = lambda block: isinstance(block, ReportTable)
     environment.filters.update(prose=_prose, least_ems=_least_ems, svg=chart_svg, cells=_cells)
     return environment.from_string(
         page,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from polyfuse.core.interfaces.progress import WATCHER, Watcher
-from polyfuse.flows.report.model import Report
+from polyfuse.flows.report.document import Report
 
 
 class Observer(Watcher):

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from scipy.special import ndtri
 
 from polyfuse.core.codes import Array
-from polyfuse.flows.report.model import Axis
+from polyfuse.flows.report.document import Axis
 from polyfuse.flows.report.svg import FAINT, GRID, LINE, element, label, paragraph, rule, width_of
 
 _MARGIN = 0.03

@@ -11,7 +11,7 @@ from functools import cache
 from markupsafe import Markup, escape
 
 from polyfuse.core.codes import Array
-from polyfuse.flows.report.text import printable, shortened
+from polyfuse.flows.report.escaping import printable, shortened
 
 INK = "#1c2430"
 FAINT, GRID = 0.72, 0.13  # Opacities of ink.

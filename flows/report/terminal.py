@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Self
 
 from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table as Grid
+from rich.table import Table
 from rich.text import Text
 
 from polyfuse.core.errors import counted
 from polyfuse.core.interfaces.progress import Result
-from polyfuse.flows.report.model import Report, Table
+from polyfuse.flows.report.document import Report, ReportTable
+from polyfuse.flows.report.escaping import printable
 from polyfuse.flows.report.observer import Observer
-from polyfuse.flows.report.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -71,7 +71,9 @@ class TerminalObserver(Observer):
         for warning in report.warnings:
             console.print(_text("Warning: ", "bold yellow") + _text(warning))
         for section in report.sections:
-            tables = [block for block in section.blocks if section.headline and isinstance(block, Table)]
+            tables = [
+                block for block in section.blocks if section.headline and isinstance(block, ReportTable)
+            ]
             if tables:
                 console.print("", _text(section.title, "bold"), sep="\n")
             for table in tables:
@@ -100,7 +102,7 @@ def _progress_bars() -> "Progress":
     )
 
 
-def _print_table(console: Console, table: Table, *, abridge: bool) -> None:
+def _print_table(console: Console, table: ReportTable, *, abridge: bool) -> None:
     """With `abridge`, rows and columns that do not fit are left to the report."""
     shown = list(enumerate(table.rows))
     if abridge:
@@ -109,7 +111,7 @@ def _print_table(console: Console, table: Table, *, abridge: bool) -> None:
     n_columns = _columns_within(table, console.width) if abridge else len(table.columns)
     widths = (max(map(cell_len, column)) for column in zip(table.columns, *table.rows, strict=False))
     crowded = sum(width + _GAP for width in widths) - _GAP > console.width
-    grid = Grid(box=None, padding=(0, _GAP, 0, 0), header_style="dim", pad_edge=False)
+    grid = Table(box=None, padding=(0, _GAP, 0, 0), header_style="dim", pad_edge=False)
     for position, (title, numeric) in enumerate(zip(table.columns[:n_columns], table.numeric, strict=False)):
         grid.add_column(
             _text(title),
@@ -130,13 +132,13 @@ def _print_table(console: Console, table: Table, *, abridge: bool) -> None:
         console.print(_text(f"Also in the report: {', '.join(left_out)}.", "dim"))
 
 
-def _least_width(table: Table, column: int) -> int:
+def _least_width(table: ReportTable, column: int) -> int:
     """A title may wrap between words; a cell should not."""
     texts = [*table.columns[column].split(), *(row[column] for row in table.rows)]
     return min(max((cell_len(printable(text)) for text in texts), default=1), _WIDEST_CELL)
 
 
-def _columns_within(table: Table, width: int) -> int:
+def _columns_within(table: ReportTable, width: int) -> int:
     for column in range(len(table.columns)):
         width -= _least_width(table, column) + _GAP
         if width < -_GAP:

@@ -10,8 +10,8 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.client.orchestration import get_client
 
 from polyfuse.flows.report.charts import chart_uri
-from polyfuse.flows.report.model import Block, Chart, Report, Section, Table
-from polyfuse.flows.report.text import printable
+from polyfuse.flows.report.document import Block, Chart, Report, ReportTable, Section
+from polyfuse.flows.report.escaping import printable
 
 _MOST_ROWS = 100
 _UPPER_HALF, _MOST_DRAWS = range(2**127, 2**128), 30
@@ -27,7 +27,7 @@ def publish(job: str, report: Report, location: str | None, link: str | None) ->
     after = range(first.int)
     for section in report.sections:
         key = "-".join([job, *re.findall(r"[a-z0-9]+", section.title.lower())])
-        tables = [block for block in section.blocks if isinstance(block, Table) and section.headline]
+        tables = [block for block in section.blocks if isinstance(block, ReportTable) and section.headline]
         for number, table in enumerate(tables, 1):
             rows = [dict(zip(table.columns, map(printable, row), strict=False)) for row in _shown(table)]
             _created(
@@ -70,11 +70,13 @@ def verdict_markdown(report: Report, location: str | None, link: str | None) -> 
 
 
 def _in_brief(section: Section) -> Section:
-    def leading(table: Table) -> Table:
-        return Table(table.columns, [row for at, row in enumerate(table.rows) if table.leads(at)])
+    def leading(table: ReportTable) -> ReportTable:
+        return ReportTable(table.columns, [row for at, row in enumerate(table.rows) if table.leads(at)])
 
     blocks = (block for block in section.blocks if not isinstance(block, Chart))
-    return Section(section.title, [leading(block) if isinstance(block, Table) else block for block in blocks])
+    return Section(
+        section.title, [leading(block) if isinstance(block, ReportTable) else block for block in blocks]
+    )
 
 
 def section_markdown(section: Section) -> str:
@@ -84,7 +86,7 @@ def section_markdown(section: Section) -> str:
 def _block_markdown(block: Block) -> str:
     if isinstance(block, str):
         return as_text(block)
-    if not isinstance(block, Table):
+    if not isinstance(block, ReportTable):
         return f"![Plot]({chart_uri(block)})"
     rule = ["--:" if numeric else ":--" for numeric in block.numeric]
     lines = [list(map(as_text, block.columns)), rule, *(list(map(as_text, row)) for row in _shown(block))]
@@ -93,5 +95,5 @@ def _block_markdown(block: Block) -> str:
     return f"{table}\n\nThe report has {more:,} more rows." if more > 0 else table
 
 
-def _shown(table: Table) -> list[list[str]]:
+def _shown(table: ReportTable) -> list[list[str]]:
     return [list(row) for row in table.rows[:_MOST_ROWS]]

@@ -14,13 +14,13 @@ from prefect.states import Cancelled, Failed
 from polyfuse.core.errors import InputError, RunError
 from polyfuse.flows.cluster.failures import RESUME, explained
 from polyfuse.flows.jobs.parameters import job_named, model_of, recordable, validated
+from polyfuse.flows.report.escaping import printable
 from polyfuse.flows.report.observer import observed_by, observer
-from polyfuse.flows.report.text import printable
 from polyfuse.flows.tracking.connection import await_record, connected
 from polyfuse.flows.tracking.deployments import filled_in
 from polyfuse.flows.tracking.form import Form
-from polyfuse.flows.tracking.observer import PrefectObserver
 from polyfuse.flows.tracking.placement import place
+from polyfuse.flows.tracking.prefect_observer import PrefectObserver
 from polyfuse.flows.tracking.processes import served_scheduler, sign
 
 

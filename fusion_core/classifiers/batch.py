@@ -21,7 +21,7 @@ from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, add_nested
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.head import Head
-from polyfuse.core.rules.rule import Decisions
+from polyfuse.core.rules.rule import Picks
 from polyfuse.core.verdict.confidence import levels_of
 from polyfuse.core.verdict.recommendation import BASELINE
 
@@ -85,7 +85,7 @@ class Batch:
             return outputs
         return outputs.without(members == basis.order[candidate.without])
 
-    def decisions(self, candidate: Candidate, fit: Fit, outputs: Outputs) -> tuple[Decisions, Array]:
+    def decisions(self, candidate: Candidate, fit: Fit, outputs: Outputs) -> tuple[Picks, Array]:
         rule, (state, head) = candidate.rule(self.splits.source), fit
         return (
             head.decide(rule, state, outputs)

@@ -8,7 +8,7 @@ import numpy as np
 from polyfuse.core.alignment import ViewMatch, match_members, match_views
 from polyfuse.core.classifiers.source import Source
 from polyfuse.core.codes import MISSING, Array, code_dtype, partly_scored
-from polyfuse.core.crowd.strangers import seats
+from polyfuse.core.crowd.newcomers import seats
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Reader

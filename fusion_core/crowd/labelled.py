@@ -7,8 +7,8 @@ import numpy as np
 from polyfuse.core.codes import Array, code_dtype
 from polyfuse.core.crowd.answers import AnswerSource
 from polyfuse.core.crowd.consensus import Consensus, has_matrices
+from polyfuse.core.crowd.headcount import Survey
 from polyfuse.core.crowd.ranked import ranked
-from polyfuse.core.crowd.survey import Survey
 from polyfuse.core.interfaces.dataset import Dataset, layout_of
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.core.interfaces.workspace import Workspace

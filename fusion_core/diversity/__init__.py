@@ -11,7 +11,7 @@ import numpy as np
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.diversity.entropy import N_SUMS, fixed_point_scale, logarithms
 from polyfuse.core.diversity.measures import agreement_from, information_from, redundancy_from
-from polyfuse.core.diversity.tables import count_outcomes
+from polyfuse.core.diversity.pair_tables import count_outcomes
 from polyfuse.core.diversity.tiles import class_sums, code_range, tiles
 from polyfuse.core.encoding import Encoded, encode
 from polyfuse.core.errors import InputError

@@ -14,9 +14,9 @@ import numpy as np
 
 from polyfuse.core.codes import Array, code_dtype
 from polyfuse.core.diversity.entropy import N_SUMS, fixed_point_scale, logarithms
-from polyfuse.core.diversity.plan import Piece, Planner
+from polyfuse.core.diversity.pair_tables import N_OUTCOMES, count_outcomes, count_pairs
+from polyfuse.core.diversity.plan import Piece, TilePlanner
 from polyfuse.core.diversity.survey import survey
-from polyfuse.core.diversity.tables import N_OUTCOMES, count_outcomes, count_pairs
 from polyfuse.core.diversity.tiles import (
     SIDE,
     Tile,
@@ -100,7 +100,7 @@ def count_all_pairs(data: Dataset, scratch: Scratch, runner: Runner) -> tuple[St
     if not sizes.any():
         raise InputError("No sample has a true label, and diversity is measured within each class.")
     codes = code_range(int(surveys["lowest"].min()), int(surveys["highest"].max()), sizes.shape[1])
-    planner = Planner(sizes.sum(axis=0), n_members, codes, runner.threads, runner.task_bytes)
+    planner = TilePlanner(sizes.sum(axis=0), n_members, codes, runner.threads, runner.task_bytes)
     # Unlabelled rows sort first, so a class's rows are found from the end of the block.
     ends = (
         np.array([[rows.stop] for rows in blocks]) - sizes.sum(axis=1, keepdims=True) + sizes.cumsum(axis=1)

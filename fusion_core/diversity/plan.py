@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyfuse.core.codes import Array, code_dtype
-from polyfuse.core.diversity.tables import table_bytes
+from polyfuse.core.diversity.pair_tables import table_bytes
 from polyfuse.core.diversity.tiles import MOST_TABLE_BYTES, SIDE, Tile, tiles
 from polyfuse.core.errors import InputError
 
@@ -25,7 +25,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Planner:
+class TilePlanner:
     class_sizes: Array
     n_members: int
     codes: range

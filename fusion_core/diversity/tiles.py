@@ -8,7 +8,7 @@ import numpy as np
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.diversity.entropy import N_SUMS, Logarithms, add_cells, add_margins
 from polyfuse.core.diversity.layout import NO_LISTS, Columns, Lists, list_labels
-from polyfuse.core.diversity.tables import count_few_members, count_pairs, table_bytes, table_columns
+from polyfuse.core.diversity.pair_tables import count_few_members, count_pairs, table_bytes, table_columns
 from polyfuse.core.reduction import State, slices
 
 SIDE = 256  # Members along a tile. Its sums then stay in the processor's cache.

@@ -19,26 +19,26 @@ _FEWEST_OWNED = 2**13
 
 
 @dataclass(frozen=True)
-class Loss:
+class MatcherLoss:
     value: float
     influence: Array  # By how much the value would move if a unit of subjects counted once more.
     step: float = 0.0  # What one more false match would add.
 
 
-def losses_of(seen: Verification, aim: Aim, calibration: Array) -> dict[str, Loss]:
+def losses_of(seen: Verification, aim: Aim, calibration: Array) -> dict[str, MatcherLoss]:
     """Return the figures by name. Those of the actual cost and Cllr are after this calibration."""
     ratios, hull = partial(_ratios, calibration), seen.hull
     samples = (part[:: len(part) // _MOST_RATIOS + 1] for part in (seen.mated, seen.non_mated))
     losses = {
-        "cllr": Loss(cllr(*map(ratios, samples)), _influence_on_cllr(seen, ratios)),
-        "min_cllr": Loss(hull.min_cllr, _influence_on_cllr(seen, hull.ratios)),
+        "cllr": MatcherLoss(cllr(*map(ratios, samples)), _influence_on_cllr(seen, ratios)),
+        "min_cllr": MatcherLoss(hull.min_cllr, _influence_on_cllr(seen, hull.ratios)),
     }
     for prior in aim.priors:
         odds = aim.odds(prior)
         losses[f"min_dcf_{prior:g}"] = _cost(seen, hull.cheapest(odds)[0], odds)
         losses[f"act_dcf_{prior:g}"] = _cost(seen, aim.bayes_threshold(calibration, prior), odds)
     if aim.metric == "eer":
-        losses["eer"] = Loss(seen.det.eer, _cost(seen, seen.det.at_eer().threshold, 1).influence / 2)
+        losses["eer"] = MatcherLoss(seen.det.eer, _cost(seen, seen.det.at_eer().threshold, 1).influence / 2)
     return losses
 
 
@@ -56,12 +56,12 @@ def least_loss(aim: Aim, mated: Array, non_mated: Array) -> float:
     return float(np.mean(mated < threshold) + aim.odds() * false_matches / np.sum(~np.isnan(non_mated)))
 
 
-def _cost(seen: Verification, threshold: float, odds: float) -> Loss:
+def _cost(seen: Verification, threshold: float, odds: float) -> MatcherLoss:
     """NIST's normalised detection cost: 1 is that of always giving the cheaper answer."""
     misses, matches = seen.errors_at(threshold)
     per_miss, per_match = 1 / min(odds, 1) / misses.total, odds / min(odds, 1) / matches.total
     value = per_miss * misses.count + per_match * matches.count
-    return Loss(value, per_miss * misses.surplus + per_match * matches.surplus, per_match)
+    return MatcherLoss(value, per_miss * misses.surplus + per_match * matches.surplus, per_match)
 
 
 def _influence_on_cllr(seen: Verification, ratios: Callable[[Array], Array]) -> Array:

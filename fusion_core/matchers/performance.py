@@ -13,7 +13,7 @@ from polyfuse.core.matchers.calibration import fit_calibration
 from polyfuse.core.matchers.comparisons import Scored, Searches
 from polyfuse.core.matchers.det import Det, OperatingPoint
 from polyfuse.core.matchers.intervals import open_limits, unsureness
-from polyfuse.core.matchers.losses import RAW, Loss, losses_of
+from polyfuse.core.matchers.losses import RAW, MatcherLoss, losses_of
 from polyfuse.core.matchers.search_errors import cmc, open_set_det
 from polyfuse.core.matchers.verification import Verification
 
@@ -61,7 +61,7 @@ class Figures:
     points: dict[float, OperatingPoint] = field(default_factory=dict)  # Thresholds read off this panel.
     carried: dict[float, OperatingPoint] = field(default_factory=dict)  # Thresholds set in training.
     curve: Array = field(default_factory=_NONE.copy)  # FNMR at `CURVE_RATES`.
-    losses: dict[str, Loss] = field(default_factory=dict)
+    losses: dict[str, MatcherLoss] = field(default_factory=dict)
     decided: Counted = field(default_factory=dict)  # At the threshold that training set for the aim.
     attacks: dict[str, tuple[float, Array]] = field(default_factory=dict)  # The EER by kind, and resampled.
     groups: dict[str, Any] = field(default_factory=dict)  # Of a single matcher, by `by`.

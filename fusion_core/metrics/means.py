@@ -10,7 +10,7 @@ SCORED, RIGHT, ACCEPTED, NO_EVIDENCE = range(4)  # The columns of the accuracy's
 _GRAIN = 2.0**-24  # Multiples of it add up exactly.
 
 
-class Mean(Metric):
+class MeanMetric(Metric):
     @property
     def shape(self) -> tuple[int, ...]:
         return (2,)
@@ -27,7 +27,7 @@ class Mean(Metric):
         return ratio(counts[..., 1], counts[..., SCORED])
 
 
-class Accuracy(Mean):
+class Accuracy(MeanMetric):
     name = title = tally = "accuracy"
     percent = True
 
@@ -39,7 +39,7 @@ class Accuracy(Mean):
         return judged.labels == judged.truth, judged.labels >= 0, judged.labels == MISSING
 
 
-class Loss(Mean):
+class Loss(MeanMetric):
     sign = -1
 
     def losses(self, judged: Judged) -> Array:

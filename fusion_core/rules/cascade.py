@@ -9,11 +9,11 @@ import numpy as np
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.metrics import metric_of
 from polyfuse.core.metrics.confusion import BalancedAccuracy
-from polyfuse.core.metrics.means import Mean
+from polyfuse.core.metrics.means import MeanMetric
 from polyfuse.core.metrics.metric import Judged
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
-from polyfuse.core.rules.answers import Answers, fit_scales, stacked
+from polyfuse.core.rules.answer_regression import BinnedAnswers, fit_scales, stacked
 from polyfuse.core.rules.cascade_plans import Planner
 from polyfuse.core.rules.cascade_policy import OPEN, Policy, Routes, Walk, moves_between
 from polyfuse.core.rules.cascade_stops import Stackers, Stakes, Stops, choose_stops
@@ -47,20 +47,20 @@ class Fitted:
             stops, routes, Policy(state["worth"], state["access"]), state["scales"], rule.setting.n_labels
         )
 
-    def answers(self, outputs: Outputs) -> Answers:
-        return Answers.of(outputs, self.scales, self.n_labels)
+    def answers(self, outputs: Outputs) -> BinnedAnswers:
+        return BinnedAnswers.of(outputs, self.scales, self.n_labels)
 
-    def step(self, stop: int, answers: Answers) -> Array:
+    def step(self, stop: int, answers: BinnedAnswers) -> Array:
         clues = self.routes.clues(stop, self.stops.beliefs(stop, answers))
         return self.routes.step(self.policy, stop, clues, self.stops.heard(answers))
 
-    def walk(self, answers: Answers) -> Walk:
+    def walk(self, answers: BinnedAnswers) -> Walk:
         def clues(stop: int, rows: Array) -> Array:
             return self.routes.clues(stop, self.stops.beliefs(stop, answers.rows(rows)))
 
         return self.routes.walk(self.policy, clues, self.stops.heard(answers), answers.bins > 0)
 
-    def scores(self, answers: Answers, ends: Array) -> Array:
+    def scores(self, answers: BinnedAnswers, ends: Array) -> Array:
         """Return the beliefs at these stops, and 0 where no member was heard."""
         scores = np.zeros((len(ends), self.stops.priors.shape[1]))
         for stop in np.unique(ends):
@@ -82,7 +82,7 @@ class Cascade(AnswerRule):
     def obstacle(self) -> str | None:
         if self.setting.prices is None:
             return "it needs `costs`"
-        if not isinstance(metric := metric_of(self.goal), Mean | BalancedAccuracy):
+        if not isinstance(metric := metric_of(self.goal), MeanMetric | BalancedAccuracy):
             return f"it weighs each sample by itself, and {metric.title} is no mean over samples"
         return super().obstacle()
 
@@ -92,7 +92,7 @@ class Cascade(AnswerRule):
 
     def finish(self, state: State) -> State:
         setting, (outputs, habits) = self.setting, self.sampled(state)
-        answers, truth = Answers.of(outputs, habits["scales"], setting.n_labels), state["sample_truth"]
+        answers, truth = BinnedAnswers.of(outputs, habits["scales"], setting.n_labels), state["sample_truth"]
         weights, known = state["sample_weights"].astype(float), np.eye(setting.n_classes)[truth]
         folds = np.where(state["sample_folds"] < 0, state["sample_priority"] >> 40, state["sample_folds"])
         stackers = Stackers(answers, truth, weights, folds.astype(np.intp), setting.n_classes)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.rules.answers import N_KNOTS
+from polyfuse.core.rules.answer_regression import N_KNOTS
 from polyfuse.core.rules.cascade_policy import BARRED, OPEN, STANDS_IN, Policy, Routes
 
 _N_RATES, _HALVINGS = 48, 10

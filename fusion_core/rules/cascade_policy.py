@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.rules.answers import N_KNOTS, knot_shares
+from polyfuse.core.rules.answer_regression import N_KNOTS, knot_shares
 from polyfuse.core.rules.cascade_stops import Stakes
 
 BARRED, STANDS_IN, OPEN = range(3)  # A move may be taken never, while no member has answered, or always.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyfuse.core.codes import MISSING, REJECTED, Array
-from polyfuse.core.rules.answers import N_KNOTS, Answers, fit_stacker, stacked
+from polyfuse.core.rules.answer_regression import N_KNOTS, BinnedAnswers, fit_stacker, stacked
 
 Members = tuple[int, ...]  # In rising order.
 
@@ -51,7 +51,7 @@ class Stops(NamedTuple):
         everyone = self.sets.any(0, keepdims=True)
         return np.asarray(self.sets[sizes == sizes[-1]] if keep and keep < everyone.sum() else everyone)
 
-    def heard(self, answers: Answers) -> Array:
+    def heard(self, answers: BinnedAnswers) -> Array:
         """Tell which answers are there, and are no failures."""
         labels = answers.bins + MISSING
         return np.asarray((labels >= 0) | ((labels == REJECTED) & self.rejects))
@@ -65,7 +65,7 @@ class Stops(NamedTuple):
             found[rows[(heard[rows] == self.sets[other]).all(1)]] = other
         return found
 
-    def beliefs(self, stop: int, answers: Answers) -> Array:
+    def beliefs(self, stop: int, answers: BinnedAnswers) -> Array:
         deciding = self.standing_in(stop, self.heard(answers))
         beliefs, ends = np.empty((len(deciding), self.priors.shape[1])), np.cumsum(self.sets.sum(1))
         for own in np.unique(deciding):
@@ -79,7 +79,7 @@ class Stops(NamedTuple):
 class Stackers:
     """Fits a stacker for any set of members, once."""
 
-    answers: Answers
+    answers: BinnedAnswers
     truth: Array
     weights: Array
     folds: Array  # Rows with the same number stay together.
@@ -120,7 +120,7 @@ class Stackers:
             (self.answers.bins == REJECTED - MISSING).any(0),
         )
 
-    def _of(self, members: Members) -> Answers:
+    def _of(self, members: Members) -> BinnedAnswers:
         return self.answers.members(np.array(members, np.intp))
 
 

@@ -9,7 +9,7 @@ from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.members.family import Training
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
-from polyfuse.core.rules.answers import N_KNOTS, Answers, fit_scales, fit_stacker, stacked
+from polyfuse.core.rules.answer_regression import N_KNOTS, BinnedAnswers, fit_scales, fit_stacker, stacked
 from polyfuse.core.rules.bins import SmoothedRankBins
 from polyfuse.core.rules.logistic import SampledRule
 from polyfuse.core.sampling import scramble
@@ -54,13 +54,13 @@ class ConfidenceStacking(AnswerRule):
 
     def finish(self, state: State) -> State:
         outputs, habits = self.sampled(state)
-        answers = Answers.of(outputs, habits["scales"], self.setting.n_labels)
+        answers = BinnedAnswers.of(outputs, habits["scales"], self.setting.n_labels)
         known = state["sample_truth"], state["sample_weights"]
         evidence, prior = fit_stacker(answers, *known, self.setting.n_classes)
         return habits | {"evidence": evidence, "prior": prior}
 
     def score(self, state: State, outputs: Outputs) -> Array:
-        answers = Answers.of(outputs, state["scales"], self.setting.n_labels)
+        answers = BinnedAnswers.of(outputs, state["scales"], self.setting.n_labels)
         return stacked(answers, state["evidence"], state["prior"])
 
 
@@ -98,7 +98,7 @@ class ConfidenceBins(AnswerRule):
 
     def _binned(self, outputs: Outputs, scales: Array) -> Outputs:
         """Give each member two places: its label, and its label with its bin. That one may be missing."""
-        labels, places = outputs.labels.astype(np.int32), Answers.of(outputs, scales, 0).places
+        labels, places = outputs.labels.astype(np.int32), BinnedAnswers.of(outputs, scales, 0).places
         cells = labels * (len(_EDGES) + 1) + np.digitize(places, _EDGES)
         cells = np.where((labels >= 0) & (places < N_KNOTS), cells, MISSING)
         return Outputs(labels, np.stack([labels, cells], axis=2))

@@ -12,7 +12,7 @@ from polyfuse.core.metrics import metric_of
 from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.log_linear import fit_log_linear
-from polyfuse.core.rules.rule import LARGEST_MARGIN, Decisions, Rule, decide_on
+from polyfuse.core.rules.rule import LARGEST_MARGIN, Picks, Rule, decide_on
 
 _AS_GIVEN = np.array([1.0, 0.0, 0.0])
 _RIDGE, _LEAST_SLOPE = 0.02, 1e-6
@@ -43,7 +43,7 @@ class Head:
         """Return a head that takes the scores' shares for probabilities."""
         return cls(prior, _AS_GIVEN, np.zeros(len(prior)), doubt, None, by_scores)
 
-    def decide(self, rule: Rule, state: State, outputs: Outputs) -> tuple[Decisions, Array]:
+    def decide(self, rule: Rule, state: State, outputs: Outputs) -> tuple[Picks, Array]:
         """Return the decisions, and probabilities[sample, class].
 
         A margin is the odds on the class that is named, which mean the same whatever the fit.
@@ -54,7 +54,7 @@ class Head:
         if self.utility is not None:
             best = (shares * self.utility if self.utility.ndim == 1 else shares @ self.utility).argmax(1)
             labels = np.where(labels == MISSING, MISSING, best).astype(np.int32)
-        return own if self.by_scores else Decisions(labels, _odds(shares, labels), own.support), shares
+        return own if self.by_scores else Picks(labels, _odds(shares, labels), own.support), shares
 
     def threshold(self, positive: int | None) -> float | None:
         """Return the probability from which the positive class is named, if a utility sets it."""

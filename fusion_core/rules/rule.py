@@ -51,7 +51,7 @@ def valid_rank_edges(edges: Sequence[int]) -> tuple[int, ...]:
     return tuple(edges)
 
 
-class Decisions(NamedTuple):
+class Picks(NamedTuple):
     labels: Array  # A class; REJECTED on a tie; MISSING with no evidence at all.
     margins: Array  # Log of the best score over the second best, in the rule's unit.
     support: Array  # The sum of the scores. For a table: the training samples behind the decision.
@@ -129,7 +129,7 @@ class Rule:
         scores[outputs.silent] = 0
         return scores
 
-    def decide(self, state: State, outputs: Outputs) -> Decisions:
+    def decide(self, state: State, outputs: Outputs) -> Picks:
         return decide_on(self.scores(state, outputs), self.margin_unit(state))
 
 
@@ -150,8 +150,8 @@ class PairwiseRule(Rule):
         return self.setting.n_members * (self.setting.n_labels - MISSING) * self.setting.n_classes
 
 
-def decide_on(scores: Array, unit: float) -> Decisions:
-    return Decisions(*_decide(scores, unit))
+def decide_on(scores: Array, unit: float) -> Picks:
+    return Picks(*_decide(scores, unit))
 
 
 def exponentiate(log_scores: Array) -> Array:

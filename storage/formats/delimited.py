@@ -25,7 +25,7 @@ from polyfuse.storage.formats.decoding import Text
 from polyfuse.storage.formats.tables import HEAD_ROWS, Table, matrix, refusing
 from polyfuse.storage.formats.text import Column, as_text, column_of, is_blank, is_number
 from polyfuse.storage.reading import Reading
-from polyfuse.storage.spill import Scratch
+from polyfuse.storage.spill import SpillFolder
 
 _PIPES = "/dev/fd"  # Where DuckDB can open a pipe by name.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -54,7 +54,7 @@ class Delimited(Table):
 
     is_text = True
 
-    def __init__(self, path: Path, reading: Reading, copy: Scratch | None = None) -> None:
+    def __init__(self, path: Path, reading: Reading, copy: SpillFolder | None = None) -> None:
         """`copy` holds the content of `path` as text, under the same name."""
         self.path, self.has_header = path, reading.header
         if not os.path.isdir(_PIPES):

@@ -18,7 +18,7 @@ from polyfuse.storage import limits
 from polyfuse.storage.formats.tables import HEAD_ROWS, Source, Table, number_dtype, refusing
 from polyfuse.storage.formats.text import Column, column_of
 from polyfuse.storage.reading import Reading
-from polyfuse.storage.spill import Scratch
+from polyfuse.storage.spill import SpillFolder
 
 Load = Callable[[], Array]  # Maps the array anew, so that pages which were read do not pile up in memory.
 
@@ -80,7 +80,7 @@ def _member(load: Load, member: int) -> Load:
 
 def _unpack(path: Path) -> dict[str, Load]:
     arrays = {}
-    folder = Scratch()
+    folder = SpillFolder()
     with zipfile.ZipFile(path) as archive:
         limits.MEMBERS.check(len(archive.infolist()), path)
         if sum(part.file_size for part in archive.infolist()) > shutil.disk_usage(folder.path).free:

@@ -30,7 +30,7 @@ _MOST_WORDS = 64  # A column with more different cells holds neither labels nor 
 _FEW_IDS, _FEW_ROWS = 4, 20
 
 
-class Survey:
+class DistinctCells:
     """The different cells of some columns. Lists are sorted, so their first rows would mislead."""
 
     def __init__(self, table: Table, columns: list[int]) -> None:
@@ -81,7 +81,7 @@ def settle_list(
     open_columns = [at for at in roles.data if not has_fractions(table, [at]) or not holds_numbers(table, at)]
     is_settled = given.keys() >= {"id", "reference"} and ("label" in given or reading.truth)
     known = [given[role] for role in _BOB[4] if role in given]
-    survey = Survey(table, open_columns + known if open_columns and not is_settled else [])
+    survey = DistinctCells(table, open_columns + known if open_columns and not is_settled else [])
     if not is_half and roles.label is None:
         _find_label(table, roles, survey, bool(scores), alone)
     scores = scores or _find_scores(table, roles, reading, is_half)
@@ -109,7 +109,7 @@ def _named_scores(table: Table, roles: Roles, reading: Reading) -> list[int]:
     return []
 
 
-def _find_label(table: Table, roles: Roles, survey: Survey, has_scores: bool, alone: bool) -> None:
+def _find_label(table: Table, roles: Roles, survey: DistinctCells, has_scores: bool, alone: bool) -> None:
     """Words such as "target" are labels anywhere. But 0 and 1 may be decisions, scores or ids."""
     for at in survey.labels(roles.data)[:1]:
         others = [other for other in roles.data if other != at]
@@ -125,7 +125,9 @@ def _find_label(table: Table, roles: Roles, survey: Survey, has_scores: bool, al
             roles.give("label", at)
 
 
-def _is_no_id(table: Table, survey: Survey, column: int, others: list[int], numeric: list[int]) -> bool:
+def _is_no_id(
+    table: Table, survey: DistinctCells, column: int, others: list[int], numeric: list[int]
+) -> bool:
     """Tell whether a column of 0 and 1 in a list without a header is its label."""
     score = next((at for at in reversed(numeric) if has_fractions(table, [at])), numeric[-1])
     ids = [at for at in others if at != score and at in survey.counts]
@@ -156,7 +158,7 @@ def _looks_like_ids(table: Table, column: int) -> bool:
     return bool(is_named_so) or rises(table.first_cells(column))
 
 
-def _find_ids(table: Table, roles: Roles, survey: Survey, scores: list[int], is_half: bool) -> bool:
+def _find_ids(table: Table, roles: Roles, survey: DistinctCells, scores: list[int], is_half: bool) -> bool:
     """Take for ids the columns that vary most. Return whether both sides of the pairs were guessed."""
     counts, given = survey.counts, roles.columns
     found = [at for at in roles.data if at in counts]
@@ -180,7 +182,9 @@ def _find_ids(table: Table, roles: Roles, survey: Survey, scores: list[int], is_
     return len(chosen) == 2
 
 
-def _identifying(table: Table, roles: Roles, survey: Survey, columns: list[int], labelled: bool) -> list[int]:
+def _identifying(
+    table: Table, roles: Roles, survey: DistinctCells, columns: list[int], labelled: bool
+) -> list[int]:
     """Return those of one or two columns that help to tell rows apart. The others describe them."""
     named = [roles.columns[side] for side in ("id", "reference") if side in roles.columns]
     sizes = [survey.counts[at] for at in (*named, *columns)] if columns else []
@@ -192,13 +196,13 @@ def _identifying(table: Table, roles: Roles, survey: Survey, columns: list[int],
     return columns
 
 
-def _names_attacks(survey: Survey, column: int) -> bool:
+def _names_attacks(survey: DistinctCells, column: int) -> bool:
     """Lists of spoofs name each trial's attack, and write "-" or "bonafide" where there is none."""
     few = survey.counts[column] <= _MOST_WORDS
     return few and not {"-", "bonafide", "spoof"}.isdisjoint(survey.cells[column].to_pylist())
 
 
-def _is_bob(table: Table, roles: Roles, survey: Survey, found: list[int], scores: list[int]) -> bool:
+def _is_bob(table: Table, roles: Roles, survey: DistinctCells, found: list[int], scores: list[int]) -> bool:
     """bob writes `claimed [model] real probe score`, and each real subject has probes of its own."""
     width = len(table.names)
     if table.has_header or width - 1 not in _BOB or scores != [width - 1]:

@@ -28,7 +28,7 @@ _SPOKEN = {"id": "probe", "group": "probe subject", "reference_subject": "refere
 
 
 @dataclass(frozen=True)
-class Layout:
+class ScoreLayout:
     table: Table
     roles: Roles  # By the keys of `NAMES`.
     scores: list[int] = field(default_factory=list)  # A matrix's identities, or a list's members.
@@ -48,7 +48,7 @@ class Layout:
         return ", ".join(said + ["..."] * (len(names) > _MOST_SAID))
 
 
-def lay_out(files: list[Source], reading: Reading, trial_words: Collection[str]) -> list[Layout]:
+def lay_out(files: list[Source], reading: Reading, trial_words: Collection[str]) -> list[ScoreLayout]:
     """`trial_words` are the labels in a truth file, if it could be a key of trials."""
     tables = list(named_tables(files, reading))
     halves = [_half(name) for name, _ in tables]
@@ -61,7 +61,9 @@ def lay_out(files: list[Source], reading: Reading, trial_words: Collection[str])
     return layouts
 
 
-def with_roles(table: Table, reading: Reading, *, is_truth: bool = False, is_list: bool = False) -> Layout:
+def with_roles(
+    table: Table, reading: Reading, *, is_truth: bool = False, is_list: bool = False
+) -> ScoreLayout:
     """Find out whether a table has a header, and place the columns that options and known names settle."""
     if table.is_text and table.has_header and _starts_with_data(table, reading, is_truth or is_list):
         table = open_table(table.path, reading.model_copy(update={"header": False}))
@@ -72,9 +74,9 @@ def with_roles(table: Table, reading: Reading, *, is_truth: bool = False, is_lis
     # A file with no other numbers is read as a matcher's would be.
     others = (at for at in roles.data if at not in qualities and not ROW_NUMBERS.fullmatch(table.names[at]))
     if not qualities or not any(holds_numbers(table, at) for at in others):
-        return Layout(table, roles)
+        return ScoreLayout(table, roles)
     roles.data = [at for at in roles.data if at not in qualities]
-    return Layout(table, roles, qualities=qualities)
+    return ScoreLayout(table, roles, qualities=qualities)
 
 
 def _half(name: str) -> tuple[str, int | None]:
@@ -128,7 +130,9 @@ def _starts_with_data(table: Table, reading: Reading, is_list: bool) -> bool:
     return len(names) <= _WIDEST_LIST or all(map(is_number, names))
 
 
-def _lay_out(layout: Layout, reading: Reading, trial_words: Collection[str], *, alone: bool) -> Layout:
+def _lay_out(
+    layout: ScoreLayout, reading: Reading, trial_words: Collection[str], *, alone: bool
+) -> ScoreLayout:
     table, roles = layout.table, layout.roles
     if table.has_header and roles.columns.keys() & {"id", "reference"}:  # Else the row index holds the ids.
         ends = [at for at in (0, len(table.names) - 1) if ROW_NUMBERS.fullmatch(table.names[at])]
@@ -142,7 +146,7 @@ def _lay_out(layout: Layout, reading: Reading, trial_words: Collection[str], *, 
     return replace(layout, scores=scores, is_guessed=is_guessed, name=heading if is_named else layout.name)
 
 
-def _is_list(layout: Layout, reading: Reading, trial_words: Collection[str]) -> bool:
+def _is_list(layout: ScoreLayout, reading: Reading, trial_words: Collection[str]) -> bool:
     table, roles = layout.table, layout.roles
     headings = {word(table.names[at]) for at in roles.data} if table.has_header else set()
     numeric = [at for at in roles.data if holds_numbers(table, at)]
@@ -167,7 +171,7 @@ def _is_list(layout: Layout, reading: Reading, trial_words: Collection[str]) -> 
     return sum(has_fractions(table, [at]) for at in numeric) <= 1
 
 
-def _matrix(layout: Layout, reading: Reading) -> Layout:
+def _matrix(layout: ScoreLayout, reading: Reading) -> ScoreLayout:
     table, roles = layout.table, layout.roles
     if len(roles.data) < 2:
         raise InputError(
@@ -215,7 +219,7 @@ def _is_whole(cell: str) -> bool:
     return spelling(cell).lstrip("-").isdigit()
 
 
-def check_probes(layouts: list[Layout], reading: Reading) -> None:
+def check_probes(layouts: list[ScoreLayout], reading: Reading) -> None:
     """Refuse a --probes that applies to no file."""
     if reading.probes is None or "probes" in reading.remembered:
         return

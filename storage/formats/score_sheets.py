@@ -17,7 +17,7 @@ from polyfuse.core.names import recode
 from polyfuse.storage import limits
 from polyfuse.storage.formats.labels import Vocabulary
 from polyfuse.storage.formats.roles import word
-from polyfuse.storage.formats.score_layouts import Layout
+from polyfuse.storage.formats.score_layouts import ScoreLayout
 from polyfuse.storage.formats.score_words import KINDS, MATED, NO_ATTACK, NON_MATED, SPOOF
 from polyfuse.storage.reading import Reading
 
@@ -111,7 +111,7 @@ class Cells:
         return [name for name in self.names if word(name) not in KINDS]
 
 
-def read_sheets(layouts: list[Layout], reading: Reading, names: Names, notes: list[str]) -> list[Sheet]:
+def read_sheets(layouts: list[ScoreLayout], reading: Reading, names: Names, notes: list[str]) -> list[Sheet]:
     """Files whose header says which ids are the probes come first, and the others are turned to suit.
 
     The sheets of qualities follow those of the matchers.
@@ -172,7 +172,11 @@ def _named(qualities: dict[tuple[str, str], Sheet], reading: Reading) -> list[Sh
 
 
 def turn_to_suit(
-    layout: Layout, columns: dict[str, Cells], model: Sheet, names: Names, probe_headings: Collection[str]
+    layout: ScoreLayout,
+    columns: dict[str, Cells],
+    model: Sheet,
+    names: Names,
+    probe_headings: Collection[str],
 ) -> None:
     """Swap the two columns of ids if more of the pairs are then the model's. In a tie, headings decide."""
     rows = slice(None, None, len(columns["id"].codes) // _SAMPLE | 1)
@@ -196,7 +200,7 @@ def turn_to_suit(
 
 
 def _trials(
-    layout: Layout, columns: dict[str, Cells], scores: Array, names: Names, notes: list[str]
+    layout: ScoreLayout, columns: dict[str, Cells], scores: Array, names: Names, notes: list[str]
 ) -> list[Sheet]:
     listed = "rank" in layout.roles.columns
     if "id" in columns:
@@ -250,7 +254,7 @@ def _trials(
     ]
 
 
-def _with_kinds(sheet: Sheet, layout: Layout, columns: dict[str, Cells], names: Names) -> Sheet:
+def _with_kinds(sheet: Sheet, layout: ScoreLayout, columns: dict[str, Cells], names: Names) -> Sheet:
     mated = NONE if layout.kind is None else np.full(len(sheet.scores), layout.kind, np.int8)
     spoof = NONE
     if (labels := columns.get("label")) and not labels.strange():
@@ -285,14 +289,14 @@ def _without(cells: Cells, rows: Array) -> Cells:
     return Cells(list(compress(cells.names, used)), recode(codes, np.cumsum(used, dtype=np.int32) - 1))
 
 
-def check_filled(layout: Layout, columns: dict[str, Cells]) -> None:
+def check_filled(layout: ScoreLayout, columns: dict[str, Cells]) -> None:
     for role in columns.keys() & {"id", "reference", "member"}:
         if (blank := columns[role].codes == MISSING).any():
             what = role.replace("id", "probe")
             raise InputError(f"{layout.table}: row {blank.argmax() + 1:,} of the data names no {what}.")
 
 
-def read_columns(layout: Layout) -> tuple[dict[str, Cells], Array]:
+def read_columns(layout: ScoreLayout) -> tuple[dict[str, Cells], Array]:
     """Return the columns that have a role, and scores[row, column] with the qualities last."""
     wanted = layout.roles.columns | {f"witness {at}": at for at in layout.roles.witnesses}
     wanted.pop("rank", None)
@@ -325,7 +329,7 @@ def _by_channel(probes: Cells, channels: Cells) -> Cells:
     return _without(both, np.zeros(len(second), bool))
 
 
-def _matrix(layout: Layout, reading: Reading, names: Names) -> list[Sheet]:
+def _matrix(layout: ScoreLayout, reading: Reading, names: Names) -> list[Sheet]:
     table, turned = layout.table, reading.probes == "columns"
     down, across = (names.reference, names.probe) if turned else (names.probe, names.reference)
     cells, numbers = read_columns(layout)

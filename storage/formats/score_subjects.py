@@ -8,7 +8,7 @@ from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.names import UNKNOWN, match_names
 from polyfuse.storage.formats.labels import Vocabulary
-from polyfuse.storage.formats.score_layouts import Layout
+from polyfuse.storage.formats.score_layouts import ScoreLayout
 from polyfuse.storage.formats.score_sheets import Cells, Names, Sheet, check_filled, read_columns
 
 
@@ -20,7 +20,7 @@ class Subjects:
     itself: Array  # For each probe, the reference that is the very same sample, or UNKNOWN.
 
 
-def add_truth(layout: Layout, names: Names) -> list[tuple[Array, Array]]:
+def add_truth(layout: ScoreLayout, names: Names) -> list[tuple[Array, Array]]:
     """Read a file that gives each probe's mate or subject. Return its (probes, references) that are mates."""
     columns = read_columns(layout)[0]
     check_filled(layout, columns)

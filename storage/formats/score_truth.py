@@ -9,8 +9,8 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.names import spelling
 from polyfuse.storage.formats.labels import Vocabulary
 from polyfuse.storage.formats.roles import has_fractions, holds_numbers, word
-from polyfuse.storage.formats.score_columns import Survey, name_list_columns
-from polyfuse.storage.formats.score_layouts import Layout
+from polyfuse.storage.formats.score_columns import DistinctCells, name_list_columns
+from polyfuse.storage.formats.score_layouts import ScoreLayout
 from polyfuse.storage.formats.score_sheets import (
     NONE,
     Cells,
@@ -27,7 +27,7 @@ from polyfuse.storage.formats.score_words import are_kinds
 Links = list[tuple[Array, Array]]  # Probes, and references that are their mates.
 
 
-def trial_words(truth: Layout) -> set[str]:
+def trial_words(truth: ScoreLayout) -> set[str]:
     """Return the first labels of a truth that has one column of ids at most, if they are kinds of trial."""
     table = truth.table
     columns = [set(map(word, table.first_cells(at))) for at, name in enumerate(table.names) if name]
@@ -36,7 +36,7 @@ def trial_words(truth: Layout) -> set[str]:
 
 
 def read_truth(
-    truth: Layout, sheets: list[Sheet], names: Names, mates: Links, notes: list[str]
+    truth: ScoreLayout, sheets: list[Sheet], names: Names, mates: Links, notes: list[str]
 ) -> list[Sheet]:
     """Return the sheets with the labels of a key. Add to `mates` and `names` what it says of subjects."""
     if not _settle_key(truth, names):
@@ -59,7 +59,7 @@ def read_truth(
     return [key.label(sheet) for sheet in sheets]
 
 
-def _settle_key(truth: Layout, names: Names) -> bool:
+def _settle_key(truth: ScoreLayout, names: Names) -> bool:
     """Tell whether a truth is a key. If so, find its labels, and the columns that hold the scores' ids."""
     table, roles = truth.table, truth.roles
     name_list_columns(table, roles)
@@ -70,7 +70,7 @@ def _settle_key(truth: Layout, names: Names) -> bool:
         for at in roles.data
         if table.names[at] and not (holds_numbers(table, at) and has_fractions(table, [at]))
     ]
-    survey = Survey(table, [*free, *named.values(), *([] if roles.label is None else [roles.label])])
+    survey = DistinctCells(table, [*free, *named.values(), *([] if roles.label is None else [roles.label])])
     labels = survey.labels(free) if roles.label is None else [roles.label]
     if not labels or not (are_kinds(survey.words[labels[0]]) or survey.clarity(labels[0]) or len(named) == 2):
         return False
@@ -104,14 +104,14 @@ def _settle_key(truth: Layout, names: Names) -> bool:
     return True
 
 
-def _share(survey: Survey, column: int, known: Vocabulary) -> float:
+def _share(survey: DistinctCells, column: int, known: Vocabulary) -> float:
     """Return how far a column's cells are the known ids, from 0 to 1."""
     cells = survey.cells[column].to_pylist()
     common = np.count_nonzero(known.find(spelling(cell or "") for cell in cells) >= 0)
     return float(common / (len(cells) + len(known.names) - common))
 
 
-def _as_mates(truth: Layout) -> Layout:
+def _as_mates(truth: ScoreLayout) -> ScoreLayout:
     table, given = truth.table, truth.roles.columns
     others = [at for at in truth.roles.data if table.names[at]]
     named = [given[role] for role in ("label", "group", "reference") if role in given]
@@ -130,7 +130,12 @@ class _Key:
     """Labels, each for the trials that have its ids: on both sides, on one, or in the same position."""
 
     def __init__(
-        self, truth: Layout, columns: dict[str, Cells], names: Names, sheets: list[Sheet], notes: list[str]
+        self,
+        truth: ScoreLayout,
+        columns: dict[str, Cells],
+        names: Names,
+        sheets: list[Sheet],
+        notes: list[str],
     ) -> None:
         self._table, self._names, self._notes = truth.table, names, notes
         sides = {"probes": ("id", names.probe), "references": ("reference", names.reference)}

@@ -28,11 +28,11 @@ from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.formats.by_column import by_title, look_up, write_by
 from polyfuse.storage.formats.labels import typed_names
-from polyfuse.storage.formats.parts import Parts
+from polyfuse.storage.formats.member_parts import Parts
 from polyfuse.storage.formats.roles import check_options
 from polyfuse.storage.formats.score_by import by_probe, by_trial, one_by_probe
 from polyfuse.storage.formats.score_checks import check_polarity, clean, polarities
-from polyfuse.storage.formats.score_layouts import Layout, check_probes, lay_out, with_roles
+from polyfuse.storage.formats.score_layouts import ScoreLayout, check_probes, lay_out, with_roles
 from polyfuse.storage.formats.score_lists import as_matrix, complete_lists, with_unlisted_mates
 from polyfuse.storage.formats.score_sheets import NONE, Names, Sheet, read_sheets
 from polyfuse.storage.formats.score_subjects import Subjects, find_subjects
@@ -169,7 +169,7 @@ class _Survey:
 
 def _layouts(
     paths: Sequence[str | Source], reading: Reading, notes: list[str]
-) -> tuple[list[Layout], list[Layout], Reading]:
+) -> tuple[list[ScoreLayout], list[ScoreLayout], Reading]:
     """Return the files of scores, those of truth, and the options with the truth that a folder holds."""
     files, reading = without_truth(list_files(paths, reading, notes), reading)
     truths = [with_roles(open_table(reading.truth, reading), reading, is_truth=True)] if reading.truth else []
@@ -186,7 +186,11 @@ def _layouts(
 
 
 def _read_as(
-    layouts: list[Layout], truths: list[Layout], names: Names, subjects: Subjects | None, reading: Reading
+    layouts: list[ScoreLayout],
+    truths: list[ScoreLayout],
+    names: Names,
+    subjects: Subjects | None,
+    reading: Reading,
 ) -> list[str]:
     """Say in a line how each kind of file was read, and what said which comparisons are mated."""
     roles = {role for layout in layouts for role in layout.roles.columns}
@@ -205,7 +209,7 @@ def _read_as(
     return [f"{listing(own, 3)}: read as {columns}{mated}." for columns, own in files.items()]
 
 
-def _probes_named(layouts: list[Layout]) -> str | None:
+def _probes_named(layouts: list[ScoreLayout]) -> str | None:
     """Where --id or another file put the probes second, tomorrow's lists have them there too."""
     places = [one.roles.columns for one in layouts if one.roles.columns.keys() >= {"id", "reference"}]
     by_position = not any(one.table.has_header or "group" in one.roles.columns for one in layouts)
@@ -214,7 +218,7 @@ def _probes_named(layouts: list[Layout]) -> str | None:
     )
 
 
-def _check_parts(layouts: list[Layout], sheets: list[Sheet], names: Names) -> None:
+def _check_parts(layouts: list[ScoreLayout], sheets: list[Sheet], names: Names) -> None:
     parts, files = Parts(), {str(layout.table): layout.name for layout in layouts if layout.kind is None}
     for source, sheet in {sheet.source: sheet for sheet in sheets}.items():
         if source in files and len(sheet.probes) and not sheet.repeats and len(files) > 1:
@@ -225,7 +229,7 @@ def _check_parts(layouts: list[Layout], sheets: list[Sheet], names: Names) -> No
     parts.check()
 
 
-def _check_not_ids(guessing: list[Sheet], layouts: list[Layout], reading: Reading) -> None:
+def _check_not_ids(guessing: list[Sheet], layouts: list[ScoreLayout], reading: Reading) -> None:
     """Whole numbers under an unknown heading are taken for scores. If they tell nothing, they may be ids."""
     shared = {str(layout.table) for layout in layouts if len(layout.scores) > 1 and not reading.matcher}
     for sheet in guessing:
@@ -263,7 +267,7 @@ def _are_searches(sheets: list[Sheet], names: Names, subjects: Subjects | None, 
 
 
 def _know_their_probes(
-    layouts: list[Layout], names: Names, subjects: Subjects | None, notes: list[str]
+    layouts: list[ScoreLayout], names: Names, subjects: Subjects | None, notes: list[str]
 ) -> bool:
     """Kaldi puts the model first. Searched from there, a list has many mates to find, and looks too good."""
     if not subjects or not all(one.is_guessed and "rank" not in one.roles.columns for one in layouts):

@@ -9,7 +9,7 @@ from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.storage.formats.labels import Vocabulary
 from polyfuse.storage.formats.roles import word
-from polyfuse.storage.formats.score_layouts import Layout
+from polyfuse.storage.formats.score_layouts import ScoreLayout
 from polyfuse.storage.formats.score_sheets import Names, Sheet
 from polyfuse.storage.formats.score_subjects import Subjects, find_subjects
 from polyfuse.storage.formats.score_truth import Links
@@ -23,7 +23,12 @@ _HANDFUL, _CONTRADICTED = 30, 0.01
 
 
 def stated_subjects(
-    layouts: list[Layout], sheets: list[Sheet], names: Names, mates: Links, reading: Reading, notes: list[str]
+    layouts: list[ScoreLayout],
+    sheets: list[Sheet],
+    names: Names,
+    mates: Links,
+    reading: Reading,
+    notes: list[str],
 ) -> Subjects | None:
     if reading.subject_pattern:
         _take(reading.subject_pattern, names)
@@ -85,7 +90,7 @@ def _pattern_in_ids(names: Names, sheets: list[Sheet]) -> str | None:
     return None
 
 
-def _are_no_subjects(layouts: list[Layout], sheets: list[Sheet], subjects: Subjects) -> bool:
+def _are_no_subjects(layouts: list[ScoreLayout], sheets: list[Sheet], subjects: Subjects) -> bool:
     """Tell whether a column that is merely called group holds a few values that non-mated pairs share."""
     places = [(one.table, one.roles.columns["group"]) for one in layouts if "group" in one.roles.columns]
     if not places or any(word(table.names[at]) != "group" for table, at in places):

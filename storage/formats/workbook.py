@@ -11,7 +11,7 @@ from polyfuse.storage import limits
 from polyfuse.storage.formats.delimited import Delimited
 from polyfuse.storage.formats.tables import Table, refusing
 from polyfuse.storage.reading import Reading
-from polyfuse.storage.spill import Scratch
+from polyfuse.storage.spill import SpillFolder
 
 
 def read_tables(path: Path, reading: Reading) -> list[Table]:
@@ -28,7 +28,7 @@ def read_tables(path: Path, reading: Reading) -> list[Table]:
                     f"{path} has the sheets {listing(workbook.sheet_names)}. Name one with --sheet."
                 )
             rows = sheets[0].to_python(skip_empty_area=False) if sheets else []
-    copy = Scratch()
+    copy = SpillFolder()
     with (copy.path / path.name).open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter="\t", lineterminator="\n").writerows(map(_cell, row) for row in rows)
     return [Delimited(path, reading.model_copy(update={"delimiter": "\t"}), copy)]

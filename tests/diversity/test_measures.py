@@ -13,7 +13,7 @@ from polyfuse.core.codes import MISSING, REJECTED
 from polyfuse.core.diversity import agreement, redundancy_of_codes
 from polyfuse.core.diversity.entropy import N_SUMS, fixed_point_scale, logarithms
 from polyfuse.core.diversity.measures import redundancy_from
-from polyfuse.core.diversity.tables import count_pairs
+from polyfuse.core.diversity.pair_tables import count_pairs
 from polyfuse.core.diversity.tiles import class_sums, table_sums, tiles
 from polyfuse.core.reduction import add_states
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from browsing import chromium
 
+from polyfuse.flows.report.document import Axis, Curves, Distributions, HeatMap, Report, ReportTable, Section
 from polyfuse.flows.report.html import render_html
-from polyfuse.flows.report.model import Axis, Curves, Distributions, HeatMap, Report, Section, Table
 
 MARKUP = "\"'></svg><img src=x>&lt;[red]"
 ARABIC = ["نموذج أول", "نموذج ثاني 2", "ثالث"]
@@ -24,7 +24,9 @@ def file(tmp_path_factory):
     members, large = [f"m{number}" for number in range(400)], np.zeros((400, 400))
     large[90:110, 290:310] = 0.42
     rows = [[name, "-0.5", *["95.55% to 97.75%"] * 14] for name in NAMES]
-    table = Table(["Rule", *(f"Figure {number}" for number in range(15))], rows, highlight=4, leading=[0])
+    table = ReportTable(
+        ["Rule", *(f"Figure {number}" for number in range(15))], rows, highlight=4, leading=[0]
+    )
     lines = {name: ([1, 2], [at / 10, 0.9]) for at, name in enumerate(NAMES)}
     charts = [
         Curves(Axis("Cost"), Axis("Accuracy", percent=True), lines, points={NAMES[3]: (2, 0.5)}),

@@ -13,13 +13,22 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from polyfuse.flows.report.charts import chart_svg, chart_uri
+from polyfuse.flows.report.document import (
+    Axis,
+    Curves,
+    Distributions,
+    HeatMap,
+    Report,
+    ReportTable,
+    Section,
+    percent,
+)
+from polyfuse.flows.report.escaping import printable, shortened
 from polyfuse.flows.report.heat_map import readout
 from polyfuse.flows.report.html import render_html
-from polyfuse.flows.report.model import Axis, Curves, Distributions, HeatMap, Report, Section, Table, percent
 from polyfuse.flows.report.rulers import Ruler, straightened
 from polyfuse.flows.report.svg import NARROW, WIDE, fitted
 from polyfuse.flows.report.terminal import TerminalObserver
-from polyfuse.flows.report.text import printable, shortened
 
 SVG = "{http://www.w3.org/2000/svg}"
 MARKUP = "\"'></svg><img src=x>&lt;[red]"
@@ -36,7 +45,7 @@ def charts_named(name):
 
 
 def report_named(name):
-    section = Section(name, [name, Table([name], [[name]]), *charts_named(name)], headline=True)
+    section = Section(name, [name, ReportTable([name], [[name]]), *charts_named(name)], headline=True)
     return Report(name, name, [name], [name], [section] * 3, {name: name})
 
 
@@ -190,7 +199,7 @@ def shown(capsys, report, location="run/report.html"):
 
 def wide_report():
     rows = [[f"rule-{row}", *["95.5% to 97.7%"] * 8] for row in range(50)]
-    table = Table(["Rule", *(f"Column {column}" for column in range(8))], rows, highlight=45)
+    table = ReportTable(["Rule", *(f"Column {column}" for column in range(8))], rows, highlight=45)
     return Report("", "word " * 30, sections=[Section("Rules", [table], True), Section("Hidden", [table])])
 
 
@@ -230,7 +239,7 @@ def test_a_terminal_gets_bars_and_its_cursor_back_after_a_failure(monkeypatch):
 
 
 def test_the_terminal_shows_only_the_leading_rows_unless_there_is_no_page(capsys):
-    table = Table(["Rule"], [["first"], ["second"], ["third"]], highlight=2, leading=[0])
+    table = ReportTable(["Rule"], [["first"], ["second"], ["third"]], highlight=2, leading=[0])
     report = Report("", "", sections=[Section("Rules", [table], headline=True)])
     assert "first\nthird\nAlso in the report: 1 more row." in shown(capsys, report).out
     assert "first\nsecond\nthird" in shown(capsys, report, "decisions.csv").out

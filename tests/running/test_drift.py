@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from polyfuse.flows.jobs.drift import with_drift
-from polyfuse.flows.report.model import Report
+from polyfuse.flows.report.document import Report
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.run import write_run
 

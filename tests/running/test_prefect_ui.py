@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 from running.processes import LIMIT, ROOT, Process, assert_same_run, run, until, write_features
 
 from polyfuse.flows import FLOWS
-from polyfuse.flows.report.model import percent
+from polyfuse.flows.report.document import percent
 
 pytestmark = pytest.mark.servers
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from polyfuse.core.errors import counted
 from polyfuse.core.metrics import METRICS
-from polyfuse.flows.report.model import Axis, Curves, Findings, Report, Section, Table, percent
+from polyfuse.flows.report.document import Axis, Curves, Findings, Report, ReportTable, Section, percent
 from polyfuse.flows.report.pages import classifier_wording as wording
 from polyfuse.flows.report.pages.classifier_charts import metric_axis
 
@@ -95,7 +95,7 @@ def _frontier_section(found: Findings) -> Section:
         for point, note in zip(listed, notes, strict=True)
     ]
     shown = {*range(0, len(rows), 8), len(rows) - 1, *(row for row, note in enumerate(notes) if note)}
-    table = Table(
+    table = ReportTable(
         ["Budget", "Mean cost", metric_axis(found).title, "Cascade"], rows, notes.index("saved"), shown
     )
     return Section("Quality against cost", [chart, _FRONTIER_NOTE, table], headline=True)
@@ -113,5 +113,5 @@ def _member_section(found: Findings) -> Section:
         for member in members
     ]
     note = "Both are held out: each member's figure by itself, and the share of samples that it was asked on."
-    table = Table(["Member", "Price", "Alone", "Asked"], rows, leading=range(_MOST_POINTS))
+    table = ReportTable(["Member", "Price", "Alone", "Asked"], rows, leading=range(_MOST_POINTS))
     return Section("Whom the cascade asks", [table, note], headline=True)

@@ -6,7 +6,7 @@ from polyfuse.core.classifiers.findings import Plots
 from polyfuse.core.codes import Array
 from polyfuse.core.metrics import METRICS
 from polyfuse.core.verdict.confidence import at_or_above
-from polyfuse.flows.report.model import Axis, Block, Curves, Distributions, Findings, HeatMap, Section
+from polyfuse.flows.report.document import Axis, Block, Curves, Distributions, Findings, HeatMap, Section
 
 _RELIABILITY_EDGES = (0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.99)
 _FEWEST_IN_BIN, _MOST_POINTS, _MOST_LINES = 10, 300, 12

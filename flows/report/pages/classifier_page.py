@@ -10,12 +10,21 @@ from polyfuse.core.classifiers.findings import Plots
 from polyfuse.core.errors import counted
 from polyfuse.core.metrics import METRICS
 from polyfuse.core.verdict.recommendation import BASELINE
-from polyfuse.flows.report.model import Axis, Block, Curves, Findings, Report, Section, Table, percent
+from polyfuse.flows.report.document import (
+    Axis,
+    Block,
+    Curves,
+    Findings,
+    Report,
+    ReportTable,
+    Section,
+    percent,
+)
+from polyfuse.flows.report.escaping import with_flags
 from polyfuse.flows.report.pages import classifier_wording as wording
 from polyfuse.flows.report.pages.cascade_page import with_cascade
 from polyfuse.flows.report.pages.classifier_charts import chart_sections, metric_axis
 from polyfuse.flows.report.pages.diversity_page import diversity_sections
-from polyfuse.flows.report.text import with_flags
 
 _MOST_MEMBERS, _MOST_MISTAKES, _LEADING = 60, 20, 3
 _ALWAYS_SHOWN = (BASELINE, "bins", "rank-bins", REPLICATE_VOTE)  # The yardstick, and the paper's own rules.
@@ -56,11 +65,11 @@ def _ranked(found: Findings) -> list[str]:
     )
 
 
-def _rule_table(found: Findings, columns: dict[str, Cell]) -> Table:
+def _rule_table(found: Findings, columns: dict[str, Cell]) -> ReportTable:
     names = _ranked(found)
     rows = [[name, *(cell(name) for cell in columns.values())] for name in names]
     leading = [row for row, name in enumerate(names) if row < _LEADING or name in _ALWAYS_SHOWN]
-    return Table(
+    return ReportTable(
         ["Rule", *columns], rows, names.index(found["recommended"]), leading if len(names) > 8 else None
     )
 
@@ -134,7 +143,7 @@ def _by_sections(found: Findings) -> list[Section]:
         ]
         for name, group in sorted(by["groups"].items(), key=lambda pair: pair[1]["accuracy"])
     ]
-    table = Table([by["name"], "Samples", "Accuracy", *titles], rows, leading=range(12))
+    table = ReportTable([by["name"], "Samples", "Accuracy", *titles], rows, leading=range(12))
     return [
         Section(
             f"By {by['name']}", [table, "All are held out, and decided by the one saved rule."], headline=True
@@ -164,9 +173,9 @@ def _saved_section(found: Findings) -> Section:
         rows = [
             [name, f"{weight:z.3f}"] for name, weight in sorted(weights.items(), key=lambda pair: -pair[1])
         ]
-        blocks.append(Table(["Member", "Weight"], rows, leading=range(10)))
+        blocks.append(ReportTable(["Member", "Weight"], rows, leading=range(10)))
     elif kept:
-        blocks.append(Table(["Member"], [[name] for name in kept], leading=range(10)))
+        blocks.append(ReportTable(["Member"], [[name] for name in kept], leading=range(10)))
     return Section("What was saved", blocks, unfolded=True)
 
 
@@ -191,7 +200,9 @@ def _count_section(found: Findings, plots: Plots) -> Section:
         "threshold."
     )
     titles = ["True class", "Samples", "Right", "Wrong", "Rejected", "Others taken for it", "Share right"]
-    return Section("What to expect, in counts", [note, Table(titles, rows, leading=range(7))], unfolded=True)
+    return Section(
+        "What to expect, in counts", [note, ReportTable(titles, rows, leading=range(7))], unfolded=True
+    )
 
 
 def _mistake_section(plots: Plots) -> Section:
@@ -205,7 +216,7 @@ def _mistake_section(plots: Plots) -> Section:
         "held out. The most "
         "confident come first: a wrong true label is likeliest among them."
     )
-    table = Table(["Sample", "True class", "Decision", "Confidence"], rows, leading=range(5))
+    table = ReportTable(["Sample", "True class", "Decision", "Confidence"], rows, leading=range(5))
     return Section("Mistakes", [note, table] if rows else ["No held-out sample went wrong."], unfolded=True)
 
 
@@ -240,7 +251,7 @@ def _member_sections(found: Findings) -> list[Section]:
             "Substitutes are the members left out that repeat it most, with their redundancy."
         )
         rows = [_member_row(member, found["metric"]) for member in shown]
-        table = Table(
+        table = ReportTable(
             ["Member", "Kept", "Picked", "Cost of losing it", "Substitutes"], rows, leading=range(n_kept + 3)
         )
         sections.append(Section("Members to keep", [table, note], headline=True))

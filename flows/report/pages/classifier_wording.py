@@ -7,7 +7,7 @@ import numpy as np
 from polyfuse.core.errors import counted
 from polyfuse.core.metrics import METRICS
 from polyfuse.core.verdict.recommendation import BASELINE, GUESS
-from polyfuse.flows.report.model import Findings, percent, points, some_names
+from polyfuse.flows.report.document import Findings, percent, points, some_names
 from polyfuse.flows.report.pages.verdict_sentence import verdict_sentence
 
 _CLOSE = 0.002  # Of the metric: what fewer members may cost and still be suggested.

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from polyfuse.core.crowd.evaluation import FEWEST_LABELS, CrowdEvaluation
+from polyfuse.core.crowd.crowd_evaluation import FEWEST_LABELS, CrowdEvaluation
 from polyfuse.core.errors import counted
 from polyfuse.core.interfaces.model import Columns
 from polyfuse.core.verdict.recommendation import BASELINE
-from polyfuse.flows.report.model import Findings, Report, Section, Table, percent
+from polyfuse.flows.report.document import Findings, Report, ReportTable, Section, percent
 from polyfuse.flows.report.pages.classifier_page import classifier_report
 
 _MOST_MEMBERS, _LEADING = 100, 10
@@ -98,7 +98,7 @@ def _member_section(members: Columns, *, headline: bool) -> Section:
         "alone. It is no measured accuracy. members.csv lists every member"
         f"{'; those with the most answers stand here' * (len(shown) < len(members['member']))}."
     )
-    table = Table(list(titles.values()), list(zip(*columns, strict=True)), leading=range(_LEADING))
+    table = ReportTable(list(titles.values()), list(zip(*columns, strict=True)), leading=range(_LEADING))
     return Section("Reliability", [table, note], headline=headline, unfolded=True)
 
 
@@ -119,7 +119,7 @@ def _dispute_section(found: Findings) -> Section:
         "will flatter them."
     )
     titles = ["Sample", "Given label", "Answers for it", "The members' label", "Answers for that"]
-    table = Table(titles, rows, leading=range(5))
+    table = ReportTable(titles, rows, leading=range(5))
     return Section("Disputed labels", [note, table] if rows else ["The members dispute none."], unfolded=True)
 
 
@@ -136,4 +136,4 @@ def _next_section(found: Findings, n_listed: int) -> Section:
         "groups take more labels than stand here."
     )
     titles = ["95% interval of the accuracy", "True labels in all", "Still to label"]
-    return Section("What to label next", [note, Table(titles, rows)], unfolded=True)
+    return Section("What to label next", [note, ReportTable(titles, rows)], unfolded=True)

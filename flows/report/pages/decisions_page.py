@@ -4,7 +4,7 @@ from typing import Any
 
 from polyfuse.core.applying import Application
 from polyfuse.core.errors import counted
-from polyfuse.flows.report.model import Report, Section, Table
+from polyfuse.flows.report.document import Report, ReportTable, Section
 from polyfuse.flows.report.pages.reading_notes import with_notes
 
 
@@ -29,7 +29,7 @@ def decisions_report(applied: Application) -> Report:
             "are wrong, whatever the confidence."
         )
     rows = [_figure_row(name, figure) for name, figure in applied.figures.items()]
-    table = Table(["Figure", "Here", "Here, 95%", "Expected", "Expected, 95%"], rows)
+    table = ReportTable(["Figure", "Here", "Here, 95%", "Expected", "Expected, 95%"], rows)
     report = Report(
         "Decisions",
         f"Decided on {counted(counts['samples'], 'sample')}, and rejected {counts['rejected']:,} of them.",

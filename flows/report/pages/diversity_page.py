@@ -9,7 +9,7 @@ from polyfuse.core.codes import Array
 from polyfuse.core.diversity.groups import REDUNDANT
 from polyfuse.core.diversity.study import Diversity, defined_mean
 from polyfuse.core.errors import counted
-from polyfuse.flows.report.model import HeatMap, Report, Section, Table, percent, some_names
+from polyfuse.flows.report.document import HeatMap, Report, ReportTable, Section, percent, some_names
 
 _EXPLANATION = (
     "Redundancy is the information that two members share once the true class is known, corrected for "
@@ -80,7 +80,7 @@ def _heat_map(names: list[str], order: list[int], redundancy: Array) -> HeatMap:
 
 def _group_blocks(
     names: list[str], groups: list[list[int]], accuracy: Array, likeness: Array
-) -> list[str | Table]:
+) -> list[str | ReportTable]:
     if not groups:
         return [f"No two members reach a redundancy of {REDUNDANT}."]
     rows = [
@@ -94,7 +94,7 @@ def _group_blocks(
     ]
     return [
         f"Each row is a group whose mean redundancy is {REDUNDANT} or more, led by its most accurate member.",
-        Table(["Best of group", "Accuracy", "Redundancy", "Repeated by"], rows),
+        ReportTable(["Best of group", "Accuracy", "Redundancy", "Repeated by"], rows),
     ]
 
 
@@ -111,7 +111,7 @@ def _pair_sections(pairs: list[dict[str, Any]]) -> list[Section]:
         [*pair["members"], *(_decimal(pair[name]) for name in titles), f"{pair['shared_samples']:,}"]
         for pair in pairs
     ]
-    table = Table(["Member", "Other member", *titles.values(), "Samples"], rows)
+    table = ReportTable(["Member", "Other member", *titles.values(), "Samples"], rows)
     note = "Q, double fault, disagreement and kappa compare right and wrong answers."
     return [Section("Most redundant pairs", [note, table, "Every pair is in results.zarr."])] if pairs else []
 
@@ -133,4 +133,4 @@ def _member_section(names: list[str], findings: dict[str, Any], likeness: Array)
         )
     columns = ["Member", "Accuracy", "Answered", "Mean redundancy", "Closest member", "Redundancy with it"]
     note = "Accuracy is over the samples that a member answered. A rejection is an answer, and a wrong one."
-    return Section("Members", [note, Table(columns, rows)])
+    return Section("Members", [note, ReportTable(columns, rows)])

@@ -3,9 +3,9 @@
 from polyfuse.core.errors import counted
 from polyfuse.core.identification.enrolled import EnrolledGallery
 from polyfuse.core.identification.search_rules import any_windowed
-from polyfuse.flows.report.model import Findings, Report, Section, Table, percent
+from polyfuse.flows.report.document import Findings, Report, ReportTable, Section, percent
+from polyfuse.flows.report.escaping import with_flags
 from polyfuse.flows.report.pages.identify_gallery import gate_warnings, size_of
-from polyfuse.flows.report.text import with_flags
 
 
 def enrolment_report(
@@ -46,6 +46,6 @@ def verification_report(counts: Findings, fmr: float, notes: list[str]) -> Repor
         for name, key, error in (("True", "true_claims", "rejected"), ("False", "false_claims", "accepted"))
         if (own := counts.get(key)) and any(own.values())
     ]
-    table = Table(["Claims", "Accepted", "Rejected", "Error rate"], rows)
+    table = ReportTable(["Claims", "Accepted", "Rejected", "Error rate"], rows)
     sections = [Section("Against the true labels", [table], headline=True)] if rows else []
     return Report("Claims", verdict, warnings=warnings, sections=sections)

@@ -6,7 +6,7 @@ from polyfuse.core.identification.robust import RobustMatcher
 from polyfuse.core.identification.search_rules import SEARCH_RULES
 from polyfuse.core.identification.space import Space
 from polyfuse.core.identification.strangers import DEPTH
-from polyfuse.flows.report.model import Block, Report, Section, Table, percent
+from polyfuse.flows.report.document import Block, Report, ReportTable, Section, percent
 
 
 def gallery_report(gallery: EnrolledGallery) -> Report:
@@ -44,7 +44,7 @@ def saved_section(gallery: EnrolledGallery) -> Section:
                 if rule == "calibrated-survivors"
                 else ""
             ),
-            Table(["View", "Values", "Weight", "Distance"], rows),
+            ReportTable(["View", "Values", "Weight", "Distance"], rows),
         ]
     else:
         options, sentence = gallery.options, SEARCH_RULES[rule].summary

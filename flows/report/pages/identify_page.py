@@ -7,9 +7,19 @@ from polyfuse.core.identification.identifying import Identification
 from polyfuse.core.identification.search_rules import SEARCH_RULES, any_windowed
 from polyfuse.core.interfaces.model import Columns
 from polyfuse.core.matchers.det import Det
-from polyfuse.flows.report.model import Axis, Block, Curves, Findings, Report, Section, Table, percent, span
+from polyfuse.flows.report.document import (
+    Axis,
+    Block,
+    Curves,
+    Findings,
+    Report,
+    ReportTable,
+    Section,
+    percent,
+    span,
+)
+from polyfuse.flows.report.escaping import with_flags
 from polyfuse.flows.report.pages.identify_gallery import gate_warnings, saved_section, size_of
-from polyfuse.flows.report.text import with_flags
 
 _MOST_MISTAKES, _LEADING_MISTAKES = 100, 10
 _LEADING_RULES = ("whole-template", "rank-sum", "survivors")  # The plain distance, and the paper's own.
@@ -92,7 +102,7 @@ def _answers(findings: Findings) -> Section:
                     *(cell(own.get(key), total) for key in ("named", "right", "wrong", "unnamed")),
                 ]
             )
-    table = Table(["Probes of", "Count", "Named", "Rightly", "Wrongly", "Unnamed"], rows)
+    table = ReportTable(["Probes of", "Count", "Named", "Rightly", "Wrongly", "Unnamed"], rows)
     return Section("Answers", [table], headline=True)
 
 
@@ -106,7 +116,7 @@ def _mistakes(mistakes: Columns) -> Section:
         "Wrong names come first, the surest at the top. Then come enrolled users who got no name, from the "
         f"smallest lead. mistakes.csv has {'them' if count == len(rows) else f'all {count:,}'}."
     )
-    table = Table(
+    table = ReportTable(
         ["Probe", "Mistake", "Truth", "Nearest user", "Lead"], rows, leading=range(_LEADING_MISTAKES)
     )
     return Section("Mistakes", [table, note], unfolded=True)
@@ -178,7 +188,7 @@ def _rules(findings: Findings) -> Section:
     ]
     leading = [row for row, name in enumerate(rules) if name in _LEADING_RULES]
     blocks: list[Block] = [
-        Table(columns, rows, highlight=0, leading=leading),
+        ReportTable(columns, rows, highlight=0, leading=leading),
         "The first rule is the saved one; nothing was chosen on the probes. A tie for first place is a miss."
         + _sampling(findings),
         *(f"{name}: {SEARCH_RULES[name].summary}" for name in rules),
@@ -238,7 +248,7 @@ def _claims(figures: Findings, det: Det) -> Section:
         f"({counted(figures['non_mated'], 'false claim')}). The equal error rate is {percent(det.eer, 2)}. "
         "These thresholds are read off the probes; polyfuse verify takes its own from the gallery."
     )
-    table = [Table(["False match rate", "False non-match rate"], rows)] if rows else []
+    table = [ReportTable(["False match rate", "False non-match rate"], rows)] if rows else []
     return Section("Verification (DET)", [note, chart, *table])
 
 
@@ -247,7 +257,7 @@ def _views(findings: Findings) -> Section:
     rows = [
         [name, *(percent(rules.get(name, {}).get("accuracy")) for rules in scopes.values())] for name in names
     ]
-    return Section("Rank-1 by view", [Table(["Rule", *scopes], rows, highlight=0)])
+    return Section("Rank-1 by view", [ReportTable(["Rule", *scopes], rows, highlight=0)])
 
 
 def _sweeps(findings: Findings) -> Section:
@@ -275,7 +285,9 @@ def _window_choice(choice: Findings) -> Section:
             counts, choice["log_posterior"], choice["accuracy"], strict=True
         )
     ]
-    table = Table(["Windows", "Mean log posterior", "rank-sum, rank-1"], rows, counts.index(choice["best"]))
+    table = ReportTable(
+        ["Windows", "Mean log posterior", "rank-sum, rank-1"], rows, counts.index(choice["best"])
+    )
     note = (
         f"On {choice['held_out']:,} held-out enrolment templates, eq. 6 picks {choice['best']} windows. "
         + ("This run uses them." if choice["used"] else "--choose-windows makes the paper's rules use them.")

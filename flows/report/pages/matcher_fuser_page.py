@@ -6,7 +6,7 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.interfaces.model import Columns
-from polyfuse.flows.report.model import Block, Findings, Section, Table
+from polyfuse.flows.report.document import Block, Findings, ReportTable, Section
 from polyfuse.flows.report.pages.matcher_wording import RATE_NAMES, SET_FOR, error_rate, error_span
 
 _MOST_SHOWN = 12
@@ -31,14 +31,14 @@ def fuser_section(found: Findings) -> Section:
     offset = f" The offset is {_number(fuser['offset'])}." if "offset" in fuser else ""
     blocks: list[Block] = [
         f"The fused score is {fuser['formula']}.{offset} Scores are as in your files.",
-        Table(headings, rows, leading=range(_MOST_SHOWN)),
+        ReportTable(headings, rows, leading=range(_MOST_SHOWN)),
     ]
     if qualities := fuser.get("qualities"):
         slopes = [f"Slope of {name}" for name in (*matchers, "the offset")]
         rows = [
             [name, *map(_number, [q["mean"], *q["range"], *q["slopes"]])] for name, q in qualities.items()
         ]
-        blocks.append(Table(["Quality", "Mean", "Lowest", "Highest", *slopes], rows))
+        blocks.append(ReportTable(["Quality", "Mean", "Lowest", "Highest", *slopes], rows))
     if "threshold" in fuser:
         blocks.append(
             f"A comparison matches if that is {fuser['matches']} {_number(fuser['threshold'])}. Its log "
@@ -64,7 +64,7 @@ def errors_section(found: Findings) -> Section | None:
         else "Each test fitted the rule and set its threshold as was done for the saved fuser, and then "
         "decided on other subjects. Counts are for one round, which holds each subject out once."
     )
-    blocks: list[Block] = [note, Table(["Comparisons", "Count", "Rate", "95% interval"], rows)]
+    blocks: list[Block] = [note, ReportTable(["Comparisons", "Count", "Rate", "95% interval"], rows)]
     if "spoof" in found["comparisons"]:
         blocks.append(
             "A new kind of attack may succeed far more often than those here. Elsewhere in this report, EER, "
@@ -94,7 +94,7 @@ def threshold_section(found: Findings) -> Section | None:
     ]
     blocks: list[Block] = [
         "Thresholds for the saved fuser's own score, and its errors on all the evaluated data.",
-        Table(
+        ReportTable(
             ["Set for", "Threshold", "False matches", "False non-matches", "FNMR", "FRR"], rows, highlight=0
         ),
     ]
@@ -109,7 +109,7 @@ def threshold_section(found: Findings) -> Section | None:
             "A threshold is set on some subjects and used on others. This is what it then really gave:"
         )
         columns = ["Set in training for", "FMR in test", "FNMR in test", "FNMR at that FMR exactly", "95%"]
-        blocks.append(Table(columns, carried))
+        blocks.append(ReportTable(columns, carried))
     for rate, count in list(found["non_mated_scores_needed"].items())[:1]:
         blocks.append(f"FNMR at FMR {rate} is not reported: each test would need {count:,} non-mated scores.")
     return Section("Other thresholds", blocks, unfolded=True)
@@ -119,11 +119,11 @@ def group_sections(found: Findings) -> list[Section]:
     if not (by := found.get("by")):
         return []
 
-    def table(groups: dict[str, Findings]) -> Table:
+    def table(groups: dict[str, Findings]) -> ReportTable:
         order = sorted(groups, key=lambda name: -(groups[name]["fmr"] or 0))
         rows = [[name, *_cells(groups[name], "fmr"), *_cells(groups[name], "fnmr")] for name in order]
         columns = [by["name"], "False matches", "FMR", "FMR, 95%", "False non-matches", "FNMR", "FNMR, 95%"]
-        return Table(columns, rows, leading=range(_MOST_SHOWN))
+        return ReportTable(columns, rows, leading=range(_MOST_SHOWN))
 
     note = (
         "These are the held-out comparisons of the table above."
@@ -148,7 +148,8 @@ def ratio_section(found: Findings, curves: Array | None) -> Section | None:
     ]
     note = "Interpolate between neighbouring points. Beyond either end, a curve goes on rising or falling."
     return Section(
-        "Each matcher's curve", [note, Table(["Point", *headings], rows, leading=range(0, len(rows), 32))]
+        "Each matcher's curve",
+        [note, ReportTable(["Point", *headings], rows, leading=range(0, len(rows), 32))],
     )
 
 
@@ -170,7 +171,9 @@ def mistake_section(found: Findings, mistakes: Columns) -> Section | None:
         "the surest first. Look at these first: a sure mistake is often a wrong label."
     )
     rows = [list(map(str, row)) for row in zip(*shown.values(), strict=True)]
-    return Section("The worst mistakes", [note, Table(list(shown), rows, leading=range(5))], unfolded=True)
+    return Section(
+        "The worst mistakes", [note, ReportTable(list(shown), rows, leading=range(5))], unfolded=True
+    )
 
 
 def _on_searches(found: Findings) -> str:

@@ -8,7 +8,17 @@ from polyfuse.core.matchers.matcher_evaluation import MatcherPlots
 from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
 from polyfuse.core.matchers.performance import CURVE_RATES, Figures
 from polyfuse.core.verdict.recommendation import BASELINE
-from polyfuse.flows.report.model import Axis, Block, Curves, Findings, Report, Section, Table, percent, span
+from polyfuse.flows.report.document import (
+    Axis,
+    Block,
+    Curves,
+    Findings,
+    Report,
+    ReportTable,
+    Section,
+    percent,
+    span,
+)
 from polyfuse.flows.report.pages import matcher_fuser_page as saved
 from polyfuse.flows.report.pages import matcher_wording as wording
 from polyfuse.flows.report.pages.diversity_page import diversity_sections
@@ -66,10 +76,10 @@ def _comparison(found: Findings, rows: dict[str, Findings]) -> dict[str, list[st
 
 def _table(
     title: str, names: list[str], columns: dict[str, list[str]], leading: list[str], first: str = ""
-) -> Table:
+) -> ReportTable:
     rows = list(zip(names, *columns.values(), strict=True))
     shown = [at for at, name in enumerate(names) if name in leading]
-    return Table([title, *columns], rows, names.index(first) if first else None, shown)
+    return ReportTable([title, *columns], rows, names.index(first) if first else None, shown)
 
 
 def _leading_rules(found: Findings) -> list[str]:
@@ -211,5 +221,6 @@ def _open_set(found: Findings) -> Section:
         return Section("Open-set search", [f"{strangers} An FPIR of 0.1 needs 30 such searches in a test."])
     rows = [[name, *(percent(row.get(rate), 2) for rate in rates)] for name, row in rules.items()]
     return Section(
-        "Open-set search", [strangers, Table(["Rule", *(f"FNIR at FPIR {rate}" for rate in rates)], rows)]
+        "Open-set search",
+        [strangers, ReportTable(["Rule", *(f"FNIR at FPIR {rate}" for rate in rates)], rows)],
     )

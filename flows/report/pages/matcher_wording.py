@@ -8,9 +8,9 @@ from polyfuse.core.matchers.comparisons import MOST_NON_MATED
 from polyfuse.core.matchers.evidence import Evidence
 from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
 from polyfuse.core.verdict.recommendation import BASELINE
-from polyfuse.flows.report.model import Findings, percent, points, some_names, span
+from polyfuse.flows.report.document import Findings, percent, points, some_names, span
+from polyfuse.flows.report.escaping import with_flags
 from polyfuse.flows.report.pages.verdict_sentence import verdict_sentence
-from polyfuse.flows.report.text import with_flags
 
 _HANDFUL, _HUGE = 20, 200  # Groups, and the mated comparisons in each.
 _LEAST = 1e-7

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from polyfuse.core.interfaces.dataset import Dataset
-from polyfuse.flows.report.model import Report
+from polyfuse.flows.report.document import Report
 
 
 def with_notes(report: Report, inputs: Iterable[Dataset]) -> Report:

@@ -1,7 +1,7 @@
 """The sentence that every evaluation begins with."""
 
 from polyfuse.core.verdict.recommendation import BASELINE, GUESS
-from polyfuse.flows.report.model import Findings
+from polyfuse.flows.report.document import Findings
 
 
 def verdict_sentence(found: Findings, n_members: int, noun: str, expected: str) -> str:

@@ -24,23 +24,23 @@ _BEND = 0.5  # Past so many deviations the penalty is straight, since a few conf
 _SOLVER = {"maxiter": 100, "gtol": 0.0, "ftol": 1e-5, "maxcor": 6}
 
 
-class Answers(NamedTuple):
+class BinnedAnswers(NamedTuple):
     bins: Array  # [sample, member]: a label's code less MISSING.
     places: Array  # Among the knots.
     n_bins: int
 
     @classmethod
-    def of(cls, outputs: Outputs, scales: Array, n_labels: int) -> "Answers":
+    def of(cls, outputs: Outputs, scales: Array, n_labels: int) -> "BinnedAnswers":
         bins = outputs.labels.astype(np.int32) - MISSING
         places = _place(np.ascontiguousarray(outputs.known_confidences), scales)
         places[bins < -MISSING] = N_KNOTS
         return cls(bins, places, n_labels - MISSING)
 
-    def rows(self, chosen: Array) -> "Answers":
-        return Answers(self.bins[chosen], self.places[chosen], self.n_bins)
+    def rows(self, chosen: Array) -> "BinnedAnswers":
+        return BinnedAnswers(self.bins[chosen], self.places[chosen], self.n_bins)
 
-    def members(self, chosen: Array) -> "Answers":
-        return Answers(self.bins.take(chosen, 1), self.places.take(chosen, 1), self.n_bins)
+    def members(self, chosen: Array) -> "BinnedAnswers":
+        return BinnedAnswers(self.bins.take(chosen, 1), self.places.take(chosen, 1), self.n_bins)
 
 
 def fit_scales(confidences: Array) -> Array:
@@ -61,7 +61,7 @@ def knot_shares(values: Array, scale: Array) -> Array:
     return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(N_KNOTS, dtype=np.float32)), 0))
 
 
-def fit_stacker(answers: Answers, truth: Array, weights: Array, n_classes: int) -> tuple[Array, Array]:
+def fit_stacker(answers: BinnedAnswers, truth: Array, weights: Array, n_classes: int) -> tuple[Array, Array]:
     """Return evidence[member, bin, knot, class], and the log prior, which is -inf for an absent class."""
     from scipy.optimize import minimize
 
@@ -104,7 +104,7 @@ def fit_stacker(answers: Answers, truth: Array, weights: Array, n_classes: int) 
     return _with_averages(evidence, usage).astype(np.float32), prior
 
 
-def stacked(answers: Answers, evidence: Array, prior: Array) -> Array:
+def stacked(answers: BinnedAnswers, evidence: Array, prior: Array) -> Array:
     """Return probabilities[sample, class]."""
     places = np.minimum(answers.places, evidence.shape[2] - 1)
     odds = exponentiate(_add_up(answers.bins, places, evidence, prior))

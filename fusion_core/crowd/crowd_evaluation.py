@@ -9,12 +9,12 @@ import numpy as np
 from polyfuse.core.classifiers.evaluation import Evaluation, evaluate_classifiers
 from polyfuse.core.codes import Array
 from polyfuse.core.crowd.consensus import Consensus
-from polyfuse.core.crowd.findings import disputes, labels_needed, member_table, to_label
-from polyfuse.core.crowd.fuser import CrowdFuser
+from polyfuse.core.crowd.crowd_findings import disputes, labels_needed, member_table, to_label
+from polyfuse.core.crowd.crowd_fuser import CrowdFuser
+from polyfuse.core.crowd.headcount import Survey
 from polyfuse.core.crowd.labelled import CONSENSUS, labelled_part
+from polyfuse.core.crowd.newcomers import stand_ins
 from polyfuse.core.crowd.ranked import MOST_PLACES
-from polyfuse.core.crowd.strangers import stand_ins
-from polyfuse.core.crowd.survey import Survey
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Columns, Model, blank

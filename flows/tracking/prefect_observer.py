@@ -19,9 +19,9 @@ from prefect.states import Cancelled, Failed
 from polyfuse.core.errors import InputError, RunError
 from polyfuse.core.interfaces.progress import Result
 from polyfuse.flows.cluster.failures import explained
-from polyfuse.flows.report.model import Report
+from polyfuse.flows.report.document import Report
+from polyfuse.flows.report.escaping import printable
 from polyfuse.flows.report.observer import Observer
-from polyfuse.flows.report.text import printable
 from polyfuse.flows.tracking.artifacts import publish
 from polyfuse.flows.tracking.connection import is_embedded
 from polyfuse.flows.tracking.reports import offer

@@ -17,7 +17,7 @@ from polyfuse.storage import limits
 from polyfuse.storage.formats.binary import SLACK, both_classes, name_classes
 from polyfuse.storage.formats.labels import Vocabulary, sorted_names
 from polyfuse.storage.formats.layouts import Layout, lay_out
-from polyfuse.storage.formats.parts import Parts
+from polyfuse.storage.formats.member_parts import Parts
 from polyfuse.storage.formats.roles import counts_up
 from polyfuse.storage.formats.samples import Samples
 from polyfuse.storage.formats.sparse_answers import BLOCK_ANSWERS, in_order, is_sparse, write_answers

@@ -9,7 +9,7 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.crowd.answers import AnswerSource
 from polyfuse.core.crowd.consensus import Consensus, count_votes
-from polyfuse.core.crowd.survey import Survey
+from polyfuse.core.crowd.headcount import Survey
 from polyfuse.core.interfaces.model import Columns, blank
 from polyfuse.core.interfaces.runner import Runner
 from polyfuse.core.names import recode

@@ -17,7 +17,7 @@ _ROUNDING_NOISE = 1e-12
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     highlight: int | None = None  # The row that the verdict is about.
@@ -83,7 +83,7 @@ class HeatMap:
 
 
 Chart = Curves | Distributions | HeatMap
-Block = str | Table | Chart  # A string is a paragraph.
+Block = str | ReportTable | Chart  # A string is a paragraph.
 
 
 @dataclass(frozen=True)

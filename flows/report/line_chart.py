@@ -8,7 +8,8 @@ import numpy as np
 from markupsafe import Markup
 
 from polyfuse.core.codes import Array
-from polyfuse.flows.report.model import Curves
+from polyfuse.flows.report.document import Curves
+from polyfuse.flows.report.escaping import printable
 from polyfuse.flows.report.rulers import Ruler, horizontal_axis, straightened, vertical_axis
 from polyfuse.flows.report.svg import (
     COLOURS,
@@ -22,7 +23,6 @@ from polyfuse.flows.report.svg import (
     picture,
     width_of,
 )
-from polyfuse.flows.report.text import printable
 
 _SHAPES = (
     "M-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0-7 0z",
