@@ -17,8 +17,8 @@ from polyfuse.core.classifiers.evaluation import evaluate_classifiers
 from polyfuse.core.codes import MISSING
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.workspace import Workspace
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import View
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.request import Request
 
 N_NEW = 40_000

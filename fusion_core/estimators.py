@@ -21,8 +21,8 @@ from polyfuse.core.columns import (
 )
 from polyfuse.core.encoding import as_outputs, encode, encode_as, encode_labels, factorize
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import GROUP_FOLDS, Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.rules import RULES, plain_rules, satisfies
 from polyfuse.core.rules.rule import Rule, Setting, first_best, valid_rank_edges
 from polyfuse.core.sampling import first_at_random

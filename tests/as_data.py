@@ -5,7 +5,7 @@ import pandas as pd
 
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.runner import Runner
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.reduction import slices
 
 

@@ -12,7 +12,7 @@ from polyfuse.core.checks.histograms import BINS, Histograms, edges_of
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.runner import Runner
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.reduction import State, slices
 from polyfuse.core.sampling import scramble
 

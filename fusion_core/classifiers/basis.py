@@ -19,8 +19,8 @@ from polyfuse.core.classifiers.source import Source, rows_at_once
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.interfaces.dataset import ArrayGroup
 from polyfuse.core.interfaces.runner import Pending, Runner
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, slices
 from polyfuse.core.rules.head import Rehearsal
 from polyfuse.core.rules.rule import Need

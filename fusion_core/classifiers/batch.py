@@ -16,8 +16,8 @@ from polyfuse.core.classifiers.rehearsals import with_head
 from polyfuse.core.codes import Array
 from polyfuse.core.interfaces.dataset import ArrayGroup
 from polyfuse.core.interfaces.runner import Pending, Runner
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.metrics.metric import Judged
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, add_nested
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.head import Head

@@ -18,7 +18,7 @@ from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Columns, Reader, blank
 from polyfuse.core.interfaces.runner import Pending, Runner
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.rules.cascade import STUDIED, Fitted
 
 

@@ -21,8 +21,8 @@ from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import PROBABILITIES, Appraisal, Columns, Model, Reader, blank
 from polyfuse.core.interfaces.runner import Pending, Runner
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.ensemble import Ensemble
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, slices
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.head import Head

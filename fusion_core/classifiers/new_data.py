@@ -12,8 +12,8 @@ from polyfuse.core.crowd.newcomers import seats
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Reader
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.names import UNKNOWN, match_labels, match_names, match_outputs, recode
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.rules import satisfies
 from polyfuse.core.rules.rule import Need
 from polyfuse.core.verdict.recommendation import BASELINE

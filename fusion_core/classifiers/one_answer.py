@@ -9,8 +9,8 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.names import UNKNOWN, match_outputs, spelling
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.rules.rule import Setting
 
 _FRACTIONS = (float, np.floating)

@@ -10,7 +10,7 @@ from polyfuse.core.classifiers.census import named_positive
 from polyfuse.core.classifiers.one_answer import AnswerReader
 from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
 from polyfuse.core.compiled import kernel
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.rules import satisfies
 
 if TYPE_CHECKING:

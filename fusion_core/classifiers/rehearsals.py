@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
 from polyfuse.core.metrics import metric_of
 from polyfuse.core.metrics.metric import Judged
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.head import Head, Rehearsal, fit_head
 from polyfuse.core.rules.rule import Need, Rule, Setting

@@ -10,10 +10,10 @@ import numpy as np
 from polyfuse.core.codes import Array, code_dtype
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.ensemble import Ensemble
 from polyfuse.core.members.family import Training
 from polyfuse.core.metrics.metric import Goal
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, power_of_two_within, slices
 from polyfuse.core.rules.rule import Need, Setting
 

@@ -9,7 +9,7 @@ from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import listing
 from polyfuse.core.interfaces.model import Reader
 from polyfuse.core.interfaces.runner import Pending, Runner
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.reduction import State, add_states
 
 if TYPE_CHECKING:

@@ -18,9 +18,9 @@ from polyfuse.core.crowd.ranked import ranked
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import PROBABILITIES, Appraisal, Columns, Model, Reader, blank
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.metrics.metric import Goal
 from polyfuse.core.names import UNKNOWN, match_labels, match_names, match_outputs, names_of
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import power_of_two_within, slices
 from polyfuse.core.rules.rule import decide_on
 from polyfuse.core.rules.votes import Vote

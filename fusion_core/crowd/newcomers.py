@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.reduction import power_of_two_within, slices
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Family, Training, View
 from polyfuse.core.members.prototypes import Prototypes
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.splits import random_stream
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.compiled import kernel
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.counter_table import as_keys, distinct_keys
 from polyfuse.core.rules.logistic import SampledRule, fit_logistic

@@ -9,8 +9,8 @@ from polyfuse.core.compiled import kernel, reordering_kernel
 from polyfuse.core.crowd.answers import Answers
 from polyfuse.core.crowd.consensus import Consensus
 from polyfuse.core.interfaces.runner import Runner
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.additive import add_evidence
 from polyfuse.core.rules.logistic import SampledRule

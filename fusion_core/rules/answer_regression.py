@@ -10,7 +10,7 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.compiled import kernel, reordering_kernel
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.rules.rule import exponentiate
 
 _KNOTS = (0.0, 0.04, 0.15, 0.35, 0.6, 0.85, 1.0)  # Quantiles. Errors gather at the low end.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from polyfuse.core.codes import MISSING, Array, code_dtype
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules import counter_table as tables
 from polyfuse.core.rules.cell_index import EXACT_CELLS, in_runs_of_classes, index_cells

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.metrics import metric_of
 from polyfuse.core.metrics.confusion import BalancedAccuracy
 from polyfuse.core.metrics.means import MeanMetric
 from polyfuse.core.metrics.metric import Judged
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.answer_regression import BinnedAnswers, fit_scales, stacked
 from polyfuse.core.rules.cascade_plans import Planner

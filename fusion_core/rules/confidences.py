@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.answer_regression import N_KNOTS, BinnedAnswers, fit_scales, fit_stacker, stacked
 from polyfuse.core.rules.bins import SmoothedRankBins

@@ -7,9 +7,9 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.compiled import kernel
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
 from polyfuse.core.metrics import metric_of
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.log_linear import fit_log_linear
 from polyfuse.core.rules.rule import LARGEST_MARGIN, Picks, Rule, decide_on

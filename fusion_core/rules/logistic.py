@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.rule import PairwiseRule
 from polyfuse.core.sampling import merge_samples, sample_rows

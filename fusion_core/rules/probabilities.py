@@ -3,9 +3,9 @@
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
 from polyfuse.core.metrics import metric_of
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.log_linear import MOST_OFFSETS, fit_log_linear
 from polyfuse.core.rules.logistic import SampledRule, fit_logistic

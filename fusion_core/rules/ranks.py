@@ -1,7 +1,7 @@
 """Rules over each member's full ranking of the classes. They fit nothing."""
 
 from polyfuse.core.codes import Array
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.ranking import borda, highest_rank, reciprocal_rank
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.rule import Rule

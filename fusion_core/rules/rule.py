@@ -9,9 +9,9 @@ import numpy as np
 from polyfuse.core.codes import MISSING, REJECTED, Array
 from polyfuse.core.compiled import kernel
 from polyfuse.core.errors import InputError
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
 from polyfuse.core.metrics.metric import Goal
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State, add_states
 
 Need = Literal["labels", "ranks", "scores", "probabilities"]  # Each also provides those before it.

@@ -4,7 +4,7 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import reordering_kernel
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.rule import Rule, exponentiate
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.compiled import kernel
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import State
 from polyfuse.core.rules.rule import Rule
 

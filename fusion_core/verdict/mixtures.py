@@ -3,8 +3,8 @@
 import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.metrics.metric import Metric
-from polyfuse.core.outputs import Outputs
 
 _SHORTLIST, _ALL_EVERY = 8, 5
 

@@ -11,7 +11,7 @@ from polyfuse.core.checks.histograms import Histograms
 from polyfuse.core.checks.profile import Profile, sample_by_class
 from polyfuse.core.codes import MISSING
 from polyfuse.core.interfaces.saving import from_plain, to_plain
-from polyfuse.core.outputs import Outputs
+from polyfuse.core.member_outputs import Outputs
 
 OLD, NEW = slice(0, 1000), slice(1000, None)
 SCORES, TRUTH = noisy_probabilities(np.random.default_rng(0), 2000, [2.5, 2.5, 2, 3, 2], 3)

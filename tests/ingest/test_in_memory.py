@@ -13,7 +13,7 @@ import pytest
 from polyfuse.core.errors import InputError
 from polyfuse.storage.folder import Folder
 from polyfuse.storage.formats.features import ingest_features
-from polyfuse.storage.formats.output_files import ingest_outputs
+from polyfuse.storage.formats.outputs import ingest_outputs
 from polyfuse.storage.formats.scores import ingest_scores
 from polyfuse.storage.in_memory import InMemory
 from polyfuse.storage.reading import Reading

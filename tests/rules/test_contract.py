@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulated import noisy_probabilities
 
 from polyfuse.core.codes import MISSING, REJECTED
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.reduction import fold
 from polyfuse.core.rules import RULES
 from polyfuse.core.rules.rule import Setting

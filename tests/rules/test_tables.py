@@ -7,8 +7,8 @@ from simulated import noisy_labels
 from twins import fusion as twins
 
 from polyfuse.core.codes import MISSING, REJECTED
+from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import Training
-from polyfuse.core.outputs import Outputs
 from polyfuse.core.rules import RULES, bins, cell_index
 from polyfuse.core.rules.rule import Setting
 
