@@ -26,14 +26,14 @@ TAGS = {
     "Profile": "checks.profile.Profile",
     "Histograms": "checks.histograms.Histograms",
     "ClassShapes": "checks.class_shapes.ClassShapes",
-    "CrowdFuser": "crowd.fuser.CrowdFuser",
+    "CrowdFuser": "crowd.crowd_fuser.CrowdFuser",
     "Consensus": "crowd.consensus.Consensus",
     # Matchers
     "MatcherFuser": "matchers.matcher_fuser.MatcherFuser",
     "ScoreFusion": "matchers.fusion.ScoreFusion",
     "Aim": "matchers.aim.Aim",
     "Errors": "matchers.verification.Errors",
-    "Loss": "matchers.losses.Loss",
+    "Loss": "matchers.losses.MatcherLoss",
     "OperatingPoint": "matchers.det.OperatingPoint",
     "Figures": "matchers.performance.Figures",
     # Galleries

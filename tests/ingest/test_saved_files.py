@@ -227,7 +227,9 @@ def test_very_long_lines_are_read(read):
 @pytest.mark.parametrize(
     "name", ["a.csv.gz", "a.xlsx", "a.parquet", "a.npy", "a.npz", "a.feather", "a.jsonl"]
 )
-@pytest.mark.parametrize("content", [b"", b"PK\x03\x04 junk", gzip.compress(FEATURES.encode() * 9)[:-20]])
+@pytest.mark.parametrize(
+    "content", [b"", b"PK\x03\x04 junk", gzip.compress(FEATURES.encode() * 9, mtime=0)[:-20]]
+)
 def test_a_damaged_file_is_named(refused, name, content):
     refused(name, "features", {name: content})
 
