@@ -115,7 +115,7 @@ def test_selection_prefers_a_weaker_matcher_to_a_copy():
 
 def test_misuse_is_named():
     with pytest.raises(InputError, match="Choose from"):
-        fitted("vote")
+        ScoreFusion.fit(comparisons(0, 50, True), comparisons(1, 50, False), "vote")
     with pytest.raises(InputError, match="whole gallery"):
         fitted("borda").fuse(comparisons(0, 5, True))
     with pytest.raises(InputError, match="3 matchers"):
