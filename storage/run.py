@@ -30,6 +30,7 @@ class Run:
         self.folder = folder
         self.work = folder / WORK
         self.inputs = self.work / "inputs"  # For plain files, once ingested. Never published.
+        self.is_new = False  # Whether its work began here, and not in a run that was interrupted.
         self._place("unkeyed")
 
     def _place(self, key: str) -> None:
@@ -46,6 +47,7 @@ class Run:
             for name in (KEY, "scratch", PRODUCTS):
                 self.work.remove(name)
             self.work.put(KEY, key.encode())
+            self.is_new = True
         self._place(key)
 
     def publish(self, summary: dict[str, Any], report: str, *, templates: bool = True) -> None:
@@ -69,10 +71,15 @@ class Run:
 def write_run(folder: Folder, *, overwrite: bool, inputs: Inputs = ()) -> Iterator[Run]:
     """Claim a run's folder. An earlier run there stays whole until the new one is complete."""
     with claim(folder, _RUN, overwrite=overwrite, inputs=inputs):
+        run = Run(folder)
         try:
             if folder.local:
                 disk.close_folder(folder.local / WORK)  # It may hold a copy of the input.
-            yield Run(folder)
+            yield run
+        except InputError:
+            if run.is_new:  # Resuming would only meet the same refusal.
+                run.work.remove("scratch")
+            raise
         finally:
             with suppress(Exception):  # The first failure is the one to report.
                 finish_swap(folder, SUMMARY)

@@ -169,6 +169,7 @@ def test_the_command_names_redundant_members(tmp_path, polyfuse):
     assert_allclose(results.redundancy, twin.all_pairs(twin.redundancy, rows, truth), rtol=0, atol=2e-4)
 
 
+@pytest.mark.dask
 def test_features_give_the_same_matrices_in_one_task_as_in_many(tmp_path, polyfuse, monkeypatch):
     rng = np.random.default_rng(0)
     truth = np.minimum(rng.geometric(0.3, 3000), 6)
@@ -208,6 +209,7 @@ def test_too_little_data_gets_a_plain_answer(tmp_path, polyfuse, text, status, m
     assert message in run.out + run.err
 
 
+@pytest.mark.dask
 def test_too_many_members_for_this_machine_are_refused(tmp_path, polyfuse, monkeypatch):
     monkeypatch.setattr("polyfuse.flows.cluster.executor.MEMORY_LIMIT", 10**9)
     (tmp_path / "features.csv").write_text("a,b,label\n1,2,x\n3,4,y\n")

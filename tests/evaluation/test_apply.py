@@ -236,9 +236,9 @@ def test_a_run_replaced_while_it_is_applied_gives_no_decisions(
     evaluate(votes_file, *OUTPUTS, "--rules", "vote")
     load = job.load_model
 
-    def replaced(arrays):
+    def replaced(*saved):
         (tmp_path / "run/summary.json").write_text('{"job": "evaluate"}')
-        return load(arrays)
+        return load(*saved)
 
     monkeypatch.setattr(job, "load_model", replaced)
     assert "was replaced" in apply(votes_file, status=1)

@@ -126,11 +126,11 @@ def test_features_of_pure_noise_score_at_chance(evaluate, tmp_path, rng):
 def test_groups_are_held_out_whole(evaluate, tmp_path, rng):
     """Each subject has a look of its own and a class at random, so only a leak can beat chance."""
     subjects = np.repeat(np.arange(60), 8)
-    features = rng.normal(size=(60, 40))[subjects] + 0.05 * rng.normal(size=(480, 40))
+    features = rng.normal(size=(60, 40))[subjects] + 0.6 * rng.normal(size=(480, 40))  # No near copies.
     path = write_table(tmp_path / "grouped.csv", features, subjects % 2, subject=subjects)
     leaky = evaluate(path, "--ignore", "subject", *PAPER, run="leaky").summary
     grouped = evaluate(path, "--group", "subject", *PAPER).summary
-    assert leaky["estimate"] > 0.95
+    assert leaky["estimate"] > 0.85
     assert grouped["interval"][0] < 0.5 < grouped["interval"][1]
     assert np.diff(grouped["interval"]) > 0.15
     held_out = record(tmp_path / "run")["vote"].reshape(-1, 60, 8) != -3

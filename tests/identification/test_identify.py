@@ -64,6 +64,7 @@ def test_palm_images_with_one_that_cannot_be_read(polyfuse, real_data, tmp_path)
 
 
 @pytest.mark.parametrize("rule", ["robust-windows", "survivors"])
+@pytest.mark.dask
 def test_any_plan_gives_the_result_of_the_gallery_in_memory(
     polyfuse, people, table, tmp_path, monkeypatch, rule
 ):

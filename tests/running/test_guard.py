@@ -113,7 +113,7 @@ def test_nothing_of_an_earlier_run_is_left_and_the_users_files_in_it_stay(polyfu
     shutil.copy("labels.csv", "search/data.csv")
     for _ in range(2):  # First over the release's search, and then over today's.
         polyfuse(*evaluate)
-        assert sorted(os.listdir("search")) == sorted(["data.csv", *os.listdir("run")])
+        assert sorted(os.listdir("search")) == sorted(["data.csv", "mistakes.csv", *os.listdir("run")])
         polyfuse(*identify)
 
     polyfuse(*evaluate)
