@@ -9,7 +9,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d, validate_data
 
-from polyfuse.core.classifiers.rehearsals import head_on
+from polyfuse.core.classifiers.rehearsals import LateHead
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.columns import (
     LABELS,
@@ -147,7 +147,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if obstacle := self.rule_.obstacle():
             raise InputError(f"The rule '{rule.name}' does not apply: {obstacle}.")
         self.state_ = self.rule_.fit(outputs := self._kept(outputs), training)
-        self.head_ = head_on(self.rule_, self.state_, outputs, training) if self.calibrate else None
+        self.head_ = LateHead(self.rule_, self.state_, outputs, training) if self.calibrate else None
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -155,7 +155,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         outputs = self._outputs(X)
         if self.head_:
             scores = self.rule_.scores(self.state_, outputs)
-            return self.head_.probabilities(self.rule_, scores, first_best(scores).astype(np.int32))
+            return self.head_.fitted.probabilities(self.rule_, scores, first_best(scores).astype(np.int32))
         scores = self.rule_.score(self.state_, outputs)
         totals = scores.sum(1, keepdims=True)
         probabilities: Array = scores / np.maximum(totals, 1e-300)

@@ -1,6 +1,7 @@
 """What is settled on a small sample of a split's training rows: heads, the best member, and recency."""
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -43,15 +44,25 @@ def rehearsal_of(parts: Sequence[tuple[Outputs, Training]], chances: Array) -> R
     return Rehearsal(outputs, training, weights * training.weights.sum() / weights.sum())
 
 
-def head_on(rule: Rule, state: State, outputs: Outputs, training: Training) -> Head:
-    """Fit the head of a rule that was fitted on these rows, which are all in memory."""
-    sizes, totals = (
-        np.bincount(training.truth, own, rule.setting.n_classes) for own in (None, training.weights)
-    )
-    chances = chances_by_class(sizes, rule.setting, rule.needs)
-    rows = np.flatnonzero(is_rehearsed(training, chances))
-    rehearsal = rehearsal_of([(outputs.rows(rows), training.take(rows))], chances)
-    return fit_head(rule, state, rehearsal, totals / totals.sum(), round(totals.sum()))
+class LateHead:
+    """The head of a rule that was fitted on these rows. It is fitted on first use: `predict` needs none."""
+
+    def __init__(self, rule: Rule, state: State, outputs: Outputs, training: Training) -> None:
+        totals = np.bincount(training.truth, training.weights, rule.setting.n_classes)
+        if rule.calibrated:  # Its head learns nothing from the rows.
+            training = training.take(np.arange(1))
+        chances = chances_by_class(np.bincount(training.truth, None, len(totals)), rule.setting, rule.needs)
+        rows = np.flatnonzero(is_rehearsed(training, chances))
+        rehearsal = rehearsal_of([(outputs.rows(rows), training.take(rows))], chances)
+        self._fit = partial(fit_head, rule, state, rehearsal, totals / totals.sum(), round(totals.sum()))
+
+    @cached_property
+    def fitted(self) -> Head:
+        return self._fit()
+
+    def __getstate__(self) -> dict[str, Head]:
+        """A pickle holds the head, and none of the rows."""
+        return {"fitted": self.fitted}
 
 
 def with_head(

@@ -1,6 +1,7 @@
 """`polyfuse.evaluate` and `polyfuse.load`, beside the command line."""
 
 import json
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -218,3 +219,12 @@ def test_one_sure_members_scores_are_not_taken_for_members():
     result = package.evaluate(np.eye(len(NAMES))[labels], truth, rules="best-member", folds=2)
     assert result.summary["data"]["members"] == 1
     assert result.summary["estimate"] == pytest.approx(np.mean(labels[:, 0] == truth), abs=0.01)
+
+
+def test_an_estimator_is_calibrated_on_the_rows_as_they_were_at_fit():
+    labels, truth = noisy_labels(np.random.default_rng(0), 300, [0.8, 0.7, 0.6])
+    expected = package.RuleFusion("vote").fit(labels, truth).predict_proba(new := labels.copy())
+    fusion = package.RuleFusion("vote").fit(labels, truth)
+    labels[:], truth[:] = 0, 0
+    for own in (pickle.loads(pickle.dumps(fusion)), fusion):
+        np.testing.assert_array_equal(own.predict_proba(new), expected)
