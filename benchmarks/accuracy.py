@@ -23,7 +23,7 @@ def runs(data, work):
     yield run("letter", [data / "letter/letter.dat"], header=False, label="-1")
     yield run("30 models on mfeat", [data / "mfeat-predictions/models"], **predictions)
     yield run("The same, `--keep 5`", [data / "mfeat-predictions/models"], keep=5, **predictions)
-    yield run("Palm features", [data / "palm-features/session1.csv"])
+    yield run("The palm table", [data / "palm-features/session1.csv"])
     yield run("ORL faces", [data / "faces-orl"], kind="face")
     yield run("Iris images", [data / "iris"], kind="iris")
     yield run("Palm images", [data / "palm/session1"], kind="palm")
