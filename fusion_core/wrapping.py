@@ -35,7 +35,8 @@ class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
     prefit : The members are fitted already, on other data than `fit` gets. To mix fitted members with
         unfitted ones, wrap each fitted one in `sklearn.frozen.FrozenEstimator`.
     n_jobs : How many members to fit at once.
-    calibrate : If False, `predict_proba` gives the rule's own scores, scaled to sum to 1.
+    calibrate : If False, `predict_proba` gives the rule's own scores, scaled to sum to 1. By default it is
+        calibrated, except under "mean", which is soft voting as `VotingClassifier` does it.
 
     Attributes
     ----------
@@ -53,7 +54,7 @@ class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
         cv: Any = 5,
         prefit: bool = False,
         n_jobs: int | None = None,
-        calibrate: bool = True,
+        calibrate: bool | None = None,
     ) -> None:
         self.estimators = estimators
         self.rule = rule
@@ -113,8 +114,9 @@ class FusedClassifier(ClassifierMixin, _BaseComposition):  # type: ignore[misc]
         else:
             answers = self._cross_fit(parallel, members, X, truth, groups, weights)
         units = equal_rows(X) if groups is None else groups  # Copies must not vouch for each other.
+        calibrate = rule != "mean" if self.calibrate is None else self.calibrate
         self._fusions = [
-            RuleFusion(rule, keep=self.keep, calibrate=self.calibrate).fit(
+            RuleFusion(rule, keep=self.keep, calibrate=calibrate).fit(
                 _about(answers, target, np.unique(own)), own, units, weights
             )
             for target, own in enumerate(truth.T)

@@ -58,11 +58,11 @@ class NeedsCodes(ClassifierMixin, BaseEstimator):
 def test_the_mean_of_a_fitted_ensemble_is_its_own(pool, y):
     table = pd.DataFrame(X).add_prefix("f")
     pool = clone(pool).fit(table[FIRST], y[FIRST])
-    fused = clone(FusedClassifier(pool, "mean", calibrate=False, prefit=True)).fit(table[SECOND], y[SECOND])
+    fused = clone(FusedClassifier(pool, "mean", prefit=True)).fit(table[SECOND], y[SECOND])
     assert_allclose(fused.predict_proba(table), pool.predict_proba(table), atol=1e-6)
     with pytest.raises(ValueError, match="same order"):
         fused.predict(table.iloc[:, ::-1])
-    assert clone(FusedClassifier(pool, "mean", calibrate=False, cv=2)).fit(table, y).score(table, y) > 0.8
+    assert clone(FusedClassifier(pool, "mean", cv=2)).fit(table, y).score(table, y) > 0.8
 
 
 @pytest.mark.parametrize("y", [NAMES, CODES + 1], ids=["text", "from 1"])
@@ -81,9 +81,7 @@ def test_a_vote_counts_each_members_own_threshold():
 
 
 def test_members_are_dropped_and_found_by_name():
-    fused = FusedClassifier([("near", KNeighborsClassifier()), *PAIR], "mean", calibrate=False).set_params(
-        linear="drop"
-    )
+    fused = FusedClassifier([("near", KNeighborsClassifier()), *PAIR], "mean").set_params(linear="drop")
     fused.fit(X, NAMES)
     assert fused.named_estimators_.linear == "drop"
     assert fused.estimators_ == [fused.named_estimators_.near, fused.named_estimators_["bayes"]]
@@ -111,7 +109,7 @@ def test_one_member_of_any_kind_keeps_its_answers(model, names, rule):
 
 
 def test_decision_values_become_probabilities():
-    fused = FusedClassifier([RidgeClassifier()], "mean", calibrate=False)
+    fused = FusedClassifier([RidgeClassifier()], "mean")
     values = RidgeClassifier().fit(X, CODES).decision_function(X)
     assert_allclose(fused.fit(X, CODES).predict_proba(X), softmax(values, axis=1), atol=1e-6)
     values = RidgeClassifier().fit(X, CODES == 0).decision_function(X)
@@ -128,7 +126,7 @@ def test_a_regressor_names_the_nearest_of_ordered_classes(rule):
 def test_a_member_whose_parameters_name_a_class_gets_the_names(y):
     frozen = FrozenEstimator(GaussianNB().fit(X[FIRST], y[FIRST]))
     for model in (LogisticRegression(class_weight={y[0]: 30}), CalibratedClassifierCV(frozen)):
-        fused = FusedClassifier([model], "mean", calibrate=False, cv=2).fit(X, y)
+        fused = FusedClassifier([model], "mean", cv=2).fit(X, y)
         assert_allclose(fused.predict_proba(X), model.fit(X, y).predict_proba(X), atol=1e-6)
 
 
