@@ -42,7 +42,11 @@ class Survey:
             is_class = counts["leads"] > 0
             is_class = is_class if is_class.sum() > 1 else counts["said"] > 0
         elif "scores" not in data:
-            is_class |= (counts["agreed"] > _RARE * data.n_rows) & (counts["refuted"] < _REFUTING)
+            # Labels from the top of a sorted file lack a class too, but members seldom agree on it there.
+            n_labelled = np.count_nonzero(data.read("truth") >= 0)
+            expected = counts["agreed"] * n_labelled / max(data.n_rows - n_labelled, 1)
+            refuted = (counts["refuted"] >= np.maximum(expected / 2, _REFUTING)) & (len(known) > 1)
+            is_class |= (counts["agreed"] > _RARE * data.n_rows) & ~refuted
         if is_class.sum() < 2:
             raise InputError(f"The members give only the label {listing(names[is_class])}: fusing takes two.")
         is_other = ~is_class & (alike == np.arange(len(names)))

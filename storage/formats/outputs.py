@@ -217,7 +217,7 @@ class _Outputs:
         else:
             gaps = self._write_outputs(writer, kept, codes, polarity, n_scores, probabilities)
         read_as = [
-            f"{listing(files, 3)}: {'each ' * (len(files) > 1)}read as {layout}."
+            f"{listing(files, 3)}: read as {layout}{', in each file' * (len(files) > 1)}."
             for layout, files in self._read_as.items()
         ]
         notes = list(dict.fromkeys(samples.notes + read_as))

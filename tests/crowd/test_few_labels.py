@@ -214,3 +214,12 @@ def test_a_few_unlabelled_samples_are_fused_but_change_no_rule():
     some, plain = (evaluate(own, truth[:540], folds=3).summary for own in (table, table[:540]))
     assert some["rules"] == plain["rules"]
     assert some["labels_needed"]["0.01"] > 540
+
+
+@pytest.mark.parametrize("n_labelled", [300, 900])
+def test_labels_from_the_top_of_a_sorted_file_lose_no_class(n_labelled):
+    rng, truth = np.random.default_rng(0), np.repeat([0, 1, 2], 500)
+    said = np.where(rng.random((1500, 5)) < 0.6, truth[:, None], rng.integers(3, size=(1500, 5)))
+    known = pd.Series(truth, dtype="Int64").where(np.arange(1500) < n_labelled)
+    fuser = evaluate(said, known, rules="dawid-skene", no_time=True).fuser
+    assert fuser.classes_.tolist() == [0, 1, 2]

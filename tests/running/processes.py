@@ -107,7 +107,8 @@ class Process:
 
     def fail(self, status, *words):
         """Like `finish`, for a failure: it must be told in one line."""
-        (line,) = self.finish(status).err.splitlines()
+        line, *more = self.finish(status).err.splitlines()
+        assert not more, self.err
         assert line.startswith("polyfuse: ")
         assert all(str(word) in line for word in words), line
         return line

@@ -11,7 +11,7 @@ from running.processes import ROOT, assert_same_run, run
 
 pytestmark = pytest.mark.servers
 
-PACKAGES = {"fusion_core": "core", "storage": "storage", "flows": "flows"}
+PACKAGES = {"api": "", "fusion_core": "core/", "storage": "storage/", "flows": "flows/"}
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def wheel(source, tmp_path_factory):
 
 def test_the_wheel_holds_every_source_file_under_one_name(source, wheel):
     expected = {
-        f"polyfuse/{package}/{path.relative_to(source / name)}"
+        f"polyfuse/{package}{path.relative_to(source / name)}"
         for name, package in PACKAGES.items()
         for path in (source / name).rglob("*")
         if path.is_file()
