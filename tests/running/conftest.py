@@ -54,7 +54,7 @@ def private_disk(tmp_path):
     """A disk of 4 MB that only one shell script sees."""
     path = tmp_path / "disk"
     path.mkdir()
-    mount = f"mount -t tmpfs -o size=4m none {path}"
+    mount = f"mount -t tmpfs -o size=8m none {path}"
     alone = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     if not shutil.which("unshare") or subprocess.run([*alone, mount], capture_output=True).returncode:
         pytest.skip("this system gives no private mounts")
