@@ -134,10 +134,8 @@ def uneven_groups(rng, seed):
 
     def draw(n_groups):
         large = rng.random(n_groups) < 0.03
-        groups, hardness = (
-            np.repeat(np.arange(n_groups), 1 + 29 * large),
-            np.where(large, rng.uniform(0, 0.6, n_groups), 0.02),
-        )
+        groups = np.repeat(np.arange(n_groups), 1 + 29 * large)
+        hardness = np.where(large, rng.uniform(0, 0.6, n_groups), 0.02)
         truth = rng.integers(3, size=len(groups))
         return Rows(
             votes(rng, truth, accuracies, rng.random(len(groups)) < hardness[groups]),

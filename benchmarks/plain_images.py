@@ -143,10 +143,8 @@ def pupil(image):
     _, centre, radius = fit(centre, radius, 0.15)
     shares = np.linspace(-0.2, 0.2, 41)
     edges = rise(rays(smooth, centre, ROUND, radius * (1 + shares)), 3)
-    found, clarity = (
-        shares[edges.argmax(axis=1)],
-        (edges.max(axis=1) / np.median(edges.max(axis=1))).clip(0, 1),
-    )
+    found = shares[edges.argmax(axis=1)]
+    clarity = (edges.max(axis=1) / np.median(edges.max(axis=1))).clip(0, 1)
     basis, terms = waves(ROUND), np.zeros(5)
     for tolerance in (0.08, 0.04, 0.03):
         weighted = basis.T * clarity / (1 + ((found - basis @ terms) / tolerance) ** 4)

@@ -87,10 +87,8 @@ class Spill(ExitStack, Generic[Tag]):
             rows: Rows
             if piece.rows is None:
                 start, stop = max(wanted.start, first), min(wanted.stop, last + 1)
-                rows, part = (
-                    slice(start - wanted.start, stop - wanted.start),
-                    slice(start - first, stop - first),
-                )
+                rows = slice(start - wanted.start, stop - wanted.start)
+                part = slice(start - first, stop - first)
             else:
                 low, high = piece.fence.searchsorted([wanted.start, wanted.stop]).tolist()
                 start = max(low - 1, 0) * piece.stride

@@ -61,10 +61,8 @@ def enrol(
         if data:
             store = open_data(data, reading.after(gallery.habits), copy, executor)
             executor.require(store.arrays.folder, MANIFEST)
-            source, roster = (
-                TemplateSource.of(store, gallery.matcher.views, gallery.columns),
-                roster_of(store),
-            )
+            source = TemplateSource.of(store, gallery.matcher.views, gallery.columns)
+            roster = roster_of(store)
             roster = replace(roster, labels=store.read("class")[roster.labels])
             gallery = with_templates(gallery, executor, source, roster, home)
             notes.extend(store.manifest.get("notes", []))

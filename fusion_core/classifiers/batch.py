@@ -142,10 +142,8 @@ class Batch:
                 due = self._due(candidates, basis := bases[at])
                 for held_out, outputs in splits.held_out(block, rows, basis, greatest_need(due), self.share):
                     for candidate in due:
-                        number, own = (
-                            self.candidates.index(candidate.whole),
-                            self.own(candidate, outputs, basis),
-                        )
+                        number = self.candidates.index(candidate.whole)
+                        own = self.own(candidate, outputs, basis)
                         owned = candidate.rule(source).owned(own)
                         places, own = held_out[owned], own if isinstance(owned, slice) else own.rows(owned)
                         found, shares = self.decisions(candidate, fitted[at][candidate.fitted_as], own)

@@ -142,10 +142,8 @@ class FinalFit:
         return np.array([count_levels(followed["level"][own], followed["right"][own] > 0.5) for own in rows])
 
     def _count_set_aside(self, by_level: bool) -> State:
-        (batch, parts), runner = (
-            self.passes.batch([Whole.FINAL], self.candidate),
-            self.passes.workspace.runner,
-        )
+        (batch, parts) = self.passes.batch([Whole.FINAL], self.candidate)
+        runner = self.passes.workspace.runner
         count = partial(_count_promised, batch, self.fuser.kept, self.fuser.gaps, by_level)
         counts: State = runner.result(runner.reduce(count, add_states, parts, self.bases, self.fitted))
         return counts
@@ -203,10 +201,8 @@ def _with_fewer(passes: Passes, candidate: Candidate, used: Array, gaps: Gaps) -
 def _count_with_fewer(batch: Batch, gaps: Gaps, bases: list[Basis], fitted: Fitted, rows: slice) -> State:
     splits, (candidate,), (basis,) = batch.splits, batch.candidates, bases
     counts, sums = np.zeros((_STEPS, N_LEVELS, 2)), np.zeros(_STEPS)
-    truth, block = (
-        splits.source.column("truth", rows),
-        splits.source.read(rows, need := greatest_need([candidate])),
-    )
+    truth = splits.source.column("truth", rows)
+    block = splits.source.read(rows, need := greatest_need([candidate]))
     rng = random_stream(splits.design.resampling.seed, 5, basis.split, rows.start)
     for places, outputs in splits.held_out(block, rows, basis, need, batch.share):
         outputs, n_members = batch.own(candidate, outputs, basis), len(gaps.worth)
@@ -226,25 +222,19 @@ def _count_promised(
     batch: Batch, kept: Array, gaps: Gaps, by_level: bool, bases: list[Basis], fitted: Fitted, rows: slice
 ) -> State:
     """Count the rows that were set aside and that a promise would cover."""
-    splits, (candidate,), (basis,), curve = (
-        batch.splits,
-        batch.candidates,
-        bases,
-        Auc(batch.splits.source.goal),
-    )
-    truth, block = (
-        splits.source.column("truth", rows),
-        splits.source.read(rows, need := greatest_need([candidate])),
-    )
+    splits = batch.splits
+    (candidate,) = batch.candidates
+    (basis,) = bases
+    curve = Auc(batch.splits.source.goal)
+    truth = splits.source.column("truth", rows)
+    block = splits.source.read(rows, need := greatest_need([candidate]))
     (state, head), n_rows = fitted[0][candidate], 0
     counts = np.zeros((N_LEVELS, 2)) if by_level else np.zeros((1, *curve.shape))
     head = head if by_level or head is None else replace(head, utility=np.ones(2))  # As under a threshold.
     for places, outputs in splits.held_out(block, rows, basis, need):
         found, shares = batch.decisions(candidate, (state, head), batch.own(candidate, outputs, basis))
-        covered, n_rows = (
-            gaps.cover(outputs.labels[:, kept] != MISSING) & (found.labels != MISSING),
-            n_rows + len(places),
-        )
+        covered = gaps.cover(outputs.labels[:, kept] != MISSING) & (found.labels != MISSING)
+        n_rows = n_rows + len(places)
         if by_level:
             counts += count_levels(
                 levels_of(found.margins), found.labels == truth[places], covered & (found.labels >= 0)

@@ -194,11 +194,9 @@ def _judge(
     worth: Array, answering: Array, table: Array, least_level: int,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
     """Return each decision's confidence, its place in `_REASONS`, and the members behind it."""
-    confidence, reasons, n_used = (
-        np.zeros(len(labels)),
-        np.zeros(len(labels), np.intp),
-        np.zeros(len(labels), np.int32),
-    )
+    confidence = np.zeros(len(labels))
+    reasons = np.zeros(len(labels), np.intp)
+    n_used = np.zeros(len(labels), np.int32)
     for row, label in enumerate(labels):
         evidence, above = 0.0, 0
         for member in range(len(worth)):

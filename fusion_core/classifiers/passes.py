@@ -123,11 +123,9 @@ class Passes:
 
     def _write_answers(self, batches: Sequence[Batch], plan: TaskPlan) -> ArrayGroup:
         """Ask the members of several splits in one reading. Their answers are far smaller than features."""
-        source, runner, answers = (
-            self.source,
-            self.workspace.runner,
-            (self.workspace.scratch / _ANSWERS).arrays,
-        )
+        source = self.source
+        runner = self.workspace.runner
+        answers = (self.workspace.scratch / _ANSWERS).arrays
         splits = self._splits([split for own in batches for split in own.splits.numbers])
         need = greatest_need([candidate for candidates in plan.passes for candidate in candidates])
         row = source.setting.n_members, depth(source.setting, need)
@@ -189,10 +187,8 @@ def member_labels(workspace: Workspace, source: Source) -> Dataset:
     data, runner = source.data, workspace.runner
     if not source.ensemble:
         return data
-    splits, parts = (
-        Splits(source, Design(Resampling(0)), [Whole.FINAL]),
-        TaskPlan.of(source, [], 1, runner).parts,
-    )
+    splits = Splits(source, Design(Resampling(0)), [Whole.FINAL])
+    parts = TaskPlan.of(source, [], 1, runner).parts
     group, shape = (workspace.scratch / "member-labels").arrays, (data.n_rows, source.setting.n_members)
     chunks = min(source.block_rows, shape[0]), shape[1]
     group.create("labels", shape, source.decision_dtype, ("sample", "member"), chunks)

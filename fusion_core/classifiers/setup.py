@@ -43,11 +43,9 @@ class Setup:
 
     @classmethod
     def of(cls, workspace: Workspace, data: Dataset, request: Request) -> "Setup":
-        rules, edges, promised = (
-            request.rules,
-            valid_rank_edges(request.rank_edges),
-            request.promised(data.kind),
-        )
+        rules = request.rules
+        edges = valid_rank_edges(request.rank_edges)
+        promised = request.promised(data.kind)
         source = Source.of(
             data, members=request.members, subspace=request.subspace, seed=request.seed, rank_edges=edges
         )

@@ -82,11 +82,9 @@ def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """The same on any processor, in the shape that LLVM turns into multiply-adds of 16-bit pairs."""
     count = 2 * total.type.count
     shorts, words = ir.VectorType(_SHORT, count), ir.VectorType(_WORD, count)
-    left, right, eight = (
-        builder.bitcast(unsigned, shorts),
-        builder.bitcast(signed, shorts),
-        shorts([8] * count),
-    )
+    left = builder.bitcast(unsigned, shorts)
+    right = builder.bitcast(signed, shorts)
+    eight = shorts([8] * count)
     low = builder.and_(left, shorts([255] * count)), builder.ashr(builder.shl(right, eight), eight)
     for one, other in (low, (builder.lshr(left, eight), builder.ashr(right, eight))):
         products = builder.mul(builder.sext(one, words), builder.sext(other, words))

@@ -75,11 +75,9 @@ def _survey(scores: Array, found: Array) -> None:
             for score in scores[row, member]:
                 if score == score:
                     origin = origin if count else score
-                    count, total, squares = (
-                        count + 1,
-                        total + (score - origin),
-                        squares + (score - origin) ** 2,
-                    )
+                    count = count + 1
+                    total = total + (score - origin)
+                    squares = squares + (score - origin) ** 2
                     low, high = min(low, score), max(high, score)
             found[0, member], found[1, member], found[4, member], found[5, member] = count, origin, low, high
             found[2, member] += total

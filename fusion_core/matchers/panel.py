@@ -132,10 +132,8 @@ def _links_show_subjects(probes: Array, references: Array, truth: Array) -> tupl
     trials = np.bincount(probes, minlength=size) + np.bincount(references[apart], minlength=size)
     linked = np.bincount(probes[truth == 1], minlength=size) > 0
     whole = linked & (trials >= _FEWEST_TRIALS)
-    known, others = (
-        bool(whole.sum() >= _MOSTLY * linked.sum()),
-        (whole[probes] & whole[references])[truth == 0],
-    )
+    known = bool(whole.sum() >= _MOSTLY * linked.sum())
+    others = (whole[probes] & whole[references])[truth == 0]
     return known, known and bool(others.sum() >= _MOSTLY * len(others))
 
 

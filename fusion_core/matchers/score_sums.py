@@ -271,12 +271,10 @@ def _add(scores: Array, weights: Array, centre: Array, variance: Array, offset: 
         sums.fill(0)
         present.fill(0)
         for member in range(scores.shape[1]):
-            row, weight, mean, share = (
-                scores[probe, member],
-                weights[member],
-                centre[member],
-                variance[member],
-            )
+            row = scores[probe, member]
+            weight = weights[member]
+            mean = centre[member]
+            share = variance[member]
             for identity in range(len(row)):
                 known = row[identity] == row[identity]
                 sums[identity] += weight * (row[identity] - mean) if known else 0.0

@@ -208,12 +208,10 @@ def _agree(
             for tile in range(n_tiles):
                 for shift in range(n_shifts):
                     y, x = corners[tile, 0] + shift // shifts[1], corners[tile, 1] + shift % shifts[1]
-                    shows, first, second, third = (
-                        words[0, y, x],
-                        words[1, y, x],
-                        words[2, y, x],
-                        words[3, y, x],
-                    )
+                    shows = words[0, y, x]
+                    first = words[1, y, x]
+                    second = words[2, y, x]
+                    third = words[3, y, x]
                     for lane in range(n_lanes):
                         both = shows & others[block, tile, 0, lane]
                         steps = popcount((first ^ others[block, tile, 1, lane]) & both)

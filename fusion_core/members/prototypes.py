@@ -166,10 +166,8 @@ def _classify(
             if len(truth):
                 _square(tile, positions[member], lengths)
                 for lane in range(size):
-                    own, factor = (
-                        np.uintp(truth[first + lane] * _TILE + lane),
-                        stretch[np.uintp(first + lane)],
-                    )
+                    own = np.uintp(truth[first + lane] * _TILE + lane)
+                    factor = stretch[np.uintp(first + lane)]
                     stretched = lengths[lane] + factor * (closeness[own] - lengths[lane])
                     closeness[own] = stretched if factor < np.inf else -np.inf
             if len(scores):

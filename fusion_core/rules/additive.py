@@ -58,10 +58,8 @@ class NaiveBayes(_Additive):
             outputs.labels.astype(np.intp) - MISSING,
             training.truth[:, None],
         )
-        sizes, weights = (
-            state["sizes"][own[0], own[2]],
-            training.weights[:, None] * (outputs.labels != MISSING),
-        )
+        sizes = state["sizes"][own[0], own[2]]
+        weights = training.weights[:, None] * (outputs.labels != MISSING)
         counts = np.exp(state["evidence"][own]) * sizes
         change = np.log(np.maximum(1 - weights / counts, 1e-9) / np.maximum(1 - weights / sizes, 1e-9))
         logs[np.arange(len(logs)), training.truth] += change.sum(1)

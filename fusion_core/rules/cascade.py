@@ -38,10 +38,8 @@ class Fitted:
 
     @classmethod
     def of(cls, rule: Rule, state: State) -> Self:
-        stops, stakes = (
-            Stops(*(state[name] for name in Stops._fields)),
-            Stakes(rule.goal.metric, state["regrets"]),
-        )
+        stops = Stops(*(state[name] for name in Stops._fields))
+        stakes = Stakes(rule.goal.metric, state["regrets"])
         routes = Routes(stops.sets, state["moves"], state["risks"], stakes)
         return cls(
             stops, routes, Policy(state["worth"], state["access"]), state["scales"], rule.setting.n_labels

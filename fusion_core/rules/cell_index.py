@@ -148,10 +148,8 @@ def _list_shares(keys: Array, list_cells: int) -> Array:
 @kernel
 def _nearest_lists(shares: Array, norms: Array, keys: Array, n_visits: int) -> tuple[Array, Array]:
     """Return each key's lists, nearest centre first, and its mean distance to each of the others."""
-    nearest, distances = (
-        np.empty((len(keys), n_visits), np.int32),
-        np.zeros((len(keys), len(norms)), np.int32),
-    )
+    nearest = np.empty((len(keys), n_visits), np.int32)
+    distances = np.zeros((len(keys), len(norms)), np.int32)
     gaps = np.empty(n_visits, np.int64)
     for row in range(len(keys)):
         total, lists = distances[row], nearest[row]

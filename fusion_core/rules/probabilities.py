@@ -181,10 +181,8 @@ class LogStacking(SampledRule):
         logs, truth, weights = (state[f"sample_{name}"] for name in ("values", "truth", "weights"))
         n_members = self.setting.n_members
         # Members' probabilities are much alike, so their weights are drawn towards each other.
-        penalty, start = (
-            (1 + _PULL * n_members) * np.eye(n_members) - _PULL,
-            np.full(n_members, 1 / n_members),
-        )
+        penalty = (1 + _PULL * n_members) * np.eye(n_members) - _PULL
+        start = np.full(n_members, 1 / n_members)
         slopes, prior = fit_log_linear(logs.transpose(0, 2, 1), truth, weights, penalty, start)
         return {"weights": slopes, "prior": np.where(np.isin(np.arange(len(prior)), truth), prior, -np.inf)}
 

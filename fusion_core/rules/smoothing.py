@@ -95,10 +95,8 @@ def _add_differences(_typing: Any, cells: Any, key: Any, total: Any) -> Any:
             own = repeated(builder, builder.load(builder.gep(key.data, [loop.index])), LANES)
             differs = builder.icmp_signed("!=", builder.load(column, align=1), own)
             builder.store(builder.add(builder.load(sums), builder.zext(differs, small)), sums)
-        target, found = (
-            builder.bitcast(total.data, totals.as_pointer()),
-            builder.zext(builder.load(sums), totals),
-        )
+        target = builder.bitcast(total.data, totals.as_pointer())
+        found = builder.zext(builder.load(sums), totals)
         builder.store(builder.add(builder.load(target, align=1), found), target, align=1)
 
     return void(cells, key, total), generate

@@ -182,10 +182,8 @@ def turn_to_suit(
     rows = slice(None, None, len(columns["id"].codes) // _SAMPLE | 1)
     found = []
     for left, right in (("id", "reference"), ("reference", "id")):
-        probes, references = (
-            columns[left].found_in(names.probe, rows),
-            columns[right].found_in(names.reference, rows),
-        )
+        probes = columns[left].found_in(names.probe, rows)
+        references = columns[right].found_in(names.reference, rows)
         found.append(names.pairs(probes, references)[(probes >= 0) & (references >= 0)])
     if not len(found[1]):
         return

@@ -160,10 +160,8 @@ def test_the_labels_names_and_the_rows_order_change_nothing(measure, names):
 @pytest.mark.parametrize("dtype", ["float64", "Int64", "category", "string", "object"])
 def test_data_frames_may_have_gaps(measure, dtype):
     outputs, truth = ensemble(200, 4, 3, missing=0.2)
-    frame, column = (
-        pd.DataFrame(with_none(outputs), dtype="Int64").astype(dtype),
-        pd.Series(truth).astype(dtype),
-    )
+    frame = pd.DataFrame(with_none(outputs), dtype="Int64").astype(dtype)
+    column = pd.Series(truth).astype(dtype)
     assert_array_equal(measure(frame, column), measure(with_none(outputs), truth))
 
 

@@ -107,10 +107,8 @@ def test_a_class_that_cannot_fit_is_refused_with_figures(tmp_path):
 
 def test_an_interrupted_run_counts_only_what_was_unfinished(tmp_path, monkeypatch):
     labels, truth = skewed(9000, 6, 9)
-    store, scratch = (
-        stored(tmp_path / "store", labels, truth, 9),
-        Checkpoints(Folder.at(tmp_path / "scratch")),
-    )
+    store = stored(tmp_path / "store", labels, truth, 9)
+    scratch = Checkpoints(Folder.at(tmp_path / "scratch"))
     whole, _ = pairs.count_all_pairs(store, scratch, OneByOne(200_000))
     max(scratch.folder.local.glob("*/[0-9]*.npz")).unlink()
     reads, read = [], pairs._Source.read

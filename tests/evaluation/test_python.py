@@ -98,10 +98,8 @@ def test_memory_and_the_command_give_the_same_summary_and_decisions(polyfuse, tm
 
 @pytest.mark.parametrize("name", ["labels", "probabilities", "features", "scores"])
 def test_one_sample_is_decided_as_it_is_among_many(name):
-    fuser, new = (
-        package.evaluate(table_of(name), kind=kind_of(name), replicates=4).fuser,
-        table_of(name, 30, 1),
-    )
+    fuser = package.evaluate(table_of(name), kind=kind_of(name), replicates=4).fuser
+    new = table_of(name, 30, 1)
     new = new.drop(columns="label")
     many = vars(fuser.decide(new, probabilities=True))
     samples = new.to_dict("records")

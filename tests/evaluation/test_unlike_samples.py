@@ -234,10 +234,8 @@ def test_rescaled_features_are_refused_unless_accepted(polyfuse, evaluate, tmp_p
 
 def test_rows_of_a_class_never_seen_are_rejected_and_counted(polyfuse, evaluate, tmp_path, rng):
     features, truth = clusters(rng, 1500, n_classes=5, separation=3)
-    old, new = (
-        np.flatnonzero(truth[:1000] < 4),
-        np.append(1000 + np.flatnonzero(truth[1000:] < 4), [1004, 1009, 1014]),
-    )
+    old = np.flatnonzero(truth[:1000] < 4)
+    new = np.append(1000 + np.flatnonzero(truth[1000:] < 4), [1004, 1009, 1014])
     evaluate(write_table(tmp_path / "old.csv", features[old], truth[old]), "--rules", "vote")
     path = write_table(tmp_path / "new.csv", features[new], truth[new])
     done = polyfuse("apply", tmp_path / "run", path, "-o", tmp_path / "decisions.csv")

@@ -47,10 +47,8 @@ def test_intervals_cover_when_errors_cluster_by_subject():
     """Scores are true log likelihood ratios, so the actual figures and the least ones are the same."""
     count, separation, odds = 120, 2.5, 19
     probe, reference = np.nonzero(np.random.default_rng(0).random((count, count)) < 0.3 - np.eye(count))
-    owners, weights = (
-        Owners(np.repeat(np.arange(count), 20), probe, reference, count),
-        subject_weights(count, 0),
-    )
+    owners = Owners(np.repeat(np.arange(count), 20), probe, reference, count)
+    weights = subject_weights(count, 0)
     cut, z = np.log(odds) / separation + separation / 2, norm.ppf(np.arange(0.5, 1e5) / 1e5)
     cost = norm.cdf(cut - separation) + odds * norm.sf(cut)
     bits = np.log2(1 + np.exp(separation * z - separation**2 / 2)).mean()

@@ -93,10 +93,8 @@ def test_a_promise_covers_gaps_like_the_evaluated_ones():
     def with_gaps(table):
         return table.assign(face=table["face"].mask(np.random.default_rng(0).random(len(table)) < 0.7))
 
-    run, new = (
-        evaluate(with_gaps(trials(0)), rules=["logistic"], promise="fmr=0.02"),
-        with_gaps(trials(1, 1000)),
-    )
+    run = evaluate(with_gaps(trials(0)), rules=["logistic"], promise="fmr=0.02")
+    new = with_gaps(trials(1, 1000))
     assert (run.summary["promise"]["granted"], run.summary["promise"]["may_lack"]) == (True, ["face"])
     decided = run.fuser.decide(new[["face", "iris"]])
     assert not decided.rejected.any()
@@ -159,10 +157,8 @@ def test_labelled_batches_however_small_or_lopsided_are_decided_and_scored():
         kinds = np.where(mated_in(table), "target", np.where(table.index % 5, "nontarget", "spoof"))
         return table.assign(label=kinds, site=table.index % 3, face=table["face"].mask(table.index % 4 == 1))
 
-    model, new = (
-        evaluate(with_traits(trials(0)), by="site", rules=["z-sum"]).fuser.model,
-        with_traits(trials(1, 70)),
-    )
+    model = evaluate(with_traits(trials(0)), by="site", rules=["z-sum"]).fuser.model
+    new = with_traits(trials(1, 70))
     for seed in range(40):
         rng = np.random.default_rng(seed)
         kinds = rng.choice(["target", "nontarget", "spoof"], rng.integers(1, 4), replace=False)

@@ -23,10 +23,8 @@ def everyone(truth):
 @given(st.integers(0, 2**32), st.integers(2, 7), st.integers(1, 9), st.sampled_from(["no", "row", "fold"]))
 def test_members_rank_as_a_refitted_nearest_mean_does(seed, n_classes, subspace, leaving):
     rng = np.random.default_rng(seed)
-    features, truth = (
-        rng.normal(size=(24, 9)) * 10.0 ** rng.integers(-1, 2, 9),
-        rng.integers(n_classes, size=24),
-    )
+    features = rng.normal(size=(24, 9)) * 10.0 ** rng.integers(-1, 2, 9)
+    truth = rng.integers(n_classes, size=24)
     weights, folds = rng.integers(3, size=24), rng.integers(4, size=24) if leaving == "fold" else None
     training = Training(truth, weights, np.arange(24), folds)
     ensemble, states = fitted(features, training, n_classes, subspace=subspace)

@@ -65,11 +65,9 @@ def test_vote_and_naive_bayes_match_their_twins(problem):
 def test_the_decay_minimises_the_brier_score_with_copies_and_groups_left_out(grouped):
     rng = np.random.default_rng(3)
     labels, truth = noisy_labels(rng, 60, [0.6] * 7, 3)
-    labels, truth, weights = (
-        np.repeat(labels, 2, 0).astype(np.int8),
-        np.repeat(truth, 2),
-        rng.integers(1, 4, 120),
-    )
+    labels = np.repeat(labels, 2, 0).astype(np.int8)
+    truth = np.repeat(truth, 2)
+    weights = rng.integers(1, 4, 120)
     labels[rng.random(labels.shape) < 0.05] = MISSING
     folds = (np.arange(120) // 2 % 16).astype(np.int8) if grouped else None
     decay = RULES["smoothed-bins"](Setting(3, 3, 7)).fit(Outputs(labels), training_of(truth, weights, folds))[

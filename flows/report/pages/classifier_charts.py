@@ -105,10 +105,8 @@ def _reliability(counts: Array, edges: Array) -> tuple[Array, Array]:
 
 def _risk_section(found: Findings, levels: Array) -> Section:
     accepted, errors = (values[levels.sum(1) > 0][::-1] for values in at_or_above(levels))
-    total, promised = (
-        levels.sum() / (found["rules"][found["recommended"]]["coverage"] or 1),
-        found.get("promise", {}),
-    )
+    total = levels.sum() / (found["rules"][found["recommended"]]["coverage"] or 1)
+    promised = found.get("promise", {})
     curve = Curves(
         Axis("Share of samples accepted", percent=True),
         Axis("Errors among them", percent=True),

@@ -181,12 +181,10 @@ def _saved_section(found: Findings) -> Section:
 
 def _count_section(found: Findings, plots: Plots) -> Section:
     confusion = plots.confusion
-    sizes, right, rejected, named = (
-        confusion.sum(1),
-        confusion.diagonal(),
-        confusion[:, -1],
-        confusion[:, :-1].sum(0),
-    )
+    sizes = confusion.sum(1)
+    right = confusion.diagonal()
+    rejected = confusion[:, -1]
+    named = confusion[:, :-1].sum(0)
     columns = np.array([sizes, right, sizes - right - rejected, rejected, named - right]).T
     names, errors = ["All classes", *plots.class_names], np.append(np.inf, sizes - right)
     columns = np.vstack([columns.sum(0), columns])
