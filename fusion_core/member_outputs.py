@@ -96,6 +96,9 @@ class Outputs:
         return Outputs(self.labels.take(chosen, axis), *optional)
 
 
+Block = Outputs | Sequence[Array | None]  # What a fuser decides on: outputs, or each view's features.
+
+
 @kernel
 def _all_missing(labels: Array) -> Array:
     silent = np.ones(len(labels), np.bool_)

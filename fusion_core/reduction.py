@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from operator import add
 from typing import Any, TypeVar
 
+import numpy as np
+
 from polyfuse.core.codes import Array
 
 Block = TypeVar("Block")
@@ -31,6 +33,11 @@ def fold(
 def add_states(left: State, right: State) -> State:
     """Merge by addition. Never in place: a task that reruns must not count twice."""
     return {name: left[name] + right[name] for name in left}
+
+
+def join_states(left: State, right: State) -> State:
+    """Merge by putting the rows of one after those of the other."""
+    return {name: np.concatenate([left[name], right[name]]) for name in left}
 
 
 def add_nested(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:

@@ -28,6 +28,16 @@ def first_at_random(rows: Array, limit: int) -> Array:
     return _first(scramble(rows), limit)
 
 
+def class_quota(sizes: Array, n_rows: int) -> float:
+    """Return how many rows to take of each class, or else all that it has, to get `n_rows` together.
+
+    >>> class_quota(np.array([2, 50, 90]), 30)
+    14.0
+    """
+    ordered = np.sort(sizes)
+    return float(((n_rows - np.cumsum(ordered) + ordered) / np.arange(len(sizes), 0, -1)).max())
+
+
 def sample_rows(values: Array, training: Training, limit: int) -> State:
     """Keep at most `limit` rows, under names that start with `sample_`. Without groups, folds are -1."""
     priority = scramble(training.rows)
@@ -35,6 +45,11 @@ def sample_rows(values: Array, training: Training, limit: int) -> State:
     kept = _first(priority, limit)
     columns = (priority, values, training.truth, training.weights, folds)
     return {f"sample_{name}": column[kept] for name, column in zip(_FIELDS, columns, strict=True)}
+
+
+def sample_of(state: State) -> tuple[Array, Array, Array]:
+    """Return the values, truth and weights that `sample_rows` kept."""
+    return state["sample_values"], state["sample_truth"], state["sample_weights"]
 
 
 def merge_samples(left: State, right: State, limit: int) -> State:

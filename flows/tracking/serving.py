@@ -72,7 +72,8 @@ def _kept_password(home: Path) -> tuple[str, str]:
 
 async def _run_until_stopped(runner: "Runner", server: Server | None, undertaker: Undertaker) -> None:
     """On Ctrl-C the runner cancels its runs and pauses the schedules, while the server is still up."""
-    signal.signal(signal.SIGINT, runner.handle_sigterm)
+    # The loop calls it between two steps. A plain handler could exit in the middle of one of their imports.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, runner.handle_sigterm)
     serving = asyncio.ensure_future(runner.start())
     while not serving.done():
         await asyncio.wait([serving], timeout=1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polyfuse.core.checks.blockwise import sums_by
+from polyfuse.core.blockwise import sums_by
 from polyfuse.core.codes import Array
 from polyfuse.core.reduction import slices
 

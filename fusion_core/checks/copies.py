@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyfuse.core.checks.blockwise import join_states, over_blocks
+from polyfuse.core.blockwise import over_blocks
 from polyfuse.core.checks.sketches import PART_WIDTH, PARTS, Sketcher
 from polyfuse.core.codes import Array
 from polyfuse.core.compiled import reordering_kernel
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.runner import Runner
-from polyfuse.core.reduction import State
+from polyfuse.core.reduction import State, join_states
 
 _SLAB_ROWS = 2**20  # More rows than this are searched one slab of space at a time.
 _LEVELS, _UNIT_LEVEL = 62, 48  # Level n stands for the squared radius 2 ** (n - _UNIT_LEVEL).

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from polyfuse.core.checks.blockwise import over_blocks, sums_by
+from polyfuse.core.blockwise import over_blocks, sums_by
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.runner import Runner

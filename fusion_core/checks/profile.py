@@ -6,17 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyfuse.core.checks.blockwise import join_states, over_blocks
+from polyfuse.core.blockwise import over_blocks
 from polyfuse.core.checks.class_shapes import ClassShapes
 from polyfuse.core.checks.histograms import BINS, Histograms, edges_of
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.runner import Runner
-from polyfuse.core.member_outputs import Outputs
-from polyfuse.core.reduction import State, slices
-from polyfuse.core.sampling import scramble
-
-Block = Outputs | Sequence[Array | None]  # Members' outputs, or each view's features if it is there.
+from polyfuse.core.member_outputs import Block, Outputs
+from polyfuse.core.reduction import State, join_states, slices
+from polyfuse.core.sampling import class_quota, scramble
 
 _SAMPLE_ROWS, _SAMPLE_VALUES, _FEWEST_A_CLASS = 4096, 2**22, 4
 _COUNTED_ROWS = 2048  # Of each block.
@@ -111,9 +109,7 @@ class Profile:
 def sample_by_class(truth: Array, n_rows: int = _SAMPLE_ROWS) -> Array:
     """Return about so many labelled rows, in order, with as many of a rare class as of a common one."""
     sizes = np.bincount(truth[truth >= 0])
-    ordered = np.sort(sizes)
-    quota = ((n_rows - np.cumsum(ordered) + ordered) / np.arange(len(sizes), 0, -1)).max()
-    quota = max(int(quota), _FEWEST_A_CLASS)
+    quota = max(int(class_quota(sizes, n_rows)), _FEWEST_A_CLASS)
     chances = (2 * quota + 16) / np.maximum(sizes, 1)  # Thinning first keeps the sort below small.
     chosen = []
     for part in slices(len(truth), 2**20):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polyfuse.core.checks.blockwise import over_blocks, sums_by
+from polyfuse.core.blockwise import over_blocks, sums_by
 from polyfuse.core.checks.order import Order
 from polyfuse.core.classifiers.counting import NOT_HELD_OUT
 from polyfuse.core.classifiers.passes import Passes
@@ -21,7 +21,7 @@ from polyfuse.core.interfaces.workspace import Workspace
 from polyfuse.core.metrics.means import Accuracy
 from polyfuse.core.metrics.metric import ratio
 from polyfuse.core.reduction import State, add_states
-from polyfuse.core.verdict.comparison import rate_interval
+from polyfuse.core.verdict.comparison import rate_interval, worst_ratio
 from polyfuse.core.verdict.recommendation import BASELINE, GUESS, Verdict
 
 _FEWEST_ERRORS = 5  # Behind a rate that enters the worst ratio.
@@ -110,7 +110,4 @@ def _worst(groups: dict[Any, Any], kind: str) -> dict[str, Any] | None:
     rates = {
         name: group[kind]["rate"] for name, group in groups.items() if group[kind]["errors"] >= _FEWEST_ERRORS
     }
-    if len(rates) < 2:
-        return None
-    highest, lowest = max(rates, key=rates.__getitem__), min(rates, key=rates.__getitem__)
-    return {"ratio": rates[highest] / rates[lowest], "highest": highest, "lowest": lowest}
+    return worst_ratio(rates)

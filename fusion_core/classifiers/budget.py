@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polyfuse.core.checks.blockwise import over_blocks
+from polyfuse.core.blockwise import over_blocks
 from polyfuse.core.classifiers.cascade_fuser import CascadeFuser
 from polyfuse.core.classifiers.census import Census
 from polyfuse.core.classifiers.scoreboard import Scoreboard

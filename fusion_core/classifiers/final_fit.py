@@ -90,11 +90,9 @@ class FinalFit:
         """Return the fuser, with a threshold if the promise is granted, and its entry in the summary."""
         fuser, design, goal = self.fuser, self.passes.design, self.passes.source.goal
         by_level = pledge.measure == "accuracy"
-        curves = (
-            board.pooled(board.number(fuser.name), Auc(goal))[0][:, 0, :2].swapaxes(1, 2)
-            if not by_level
-            else None
-        )
+        curves = None
+        if not by_level:
+            curves = board.pooled(board.number(fuser.name), Auc(goal))[0][:, 0, :2].swapaxes(1, 2)
         expected = followed["levels"] if curves is None else curves.sum(0)
         if design.n_periods:
             tested = self._levels_by_period(followed) if curves is None else curves
@@ -180,15 +178,11 @@ def _with_fewer(passes: Passes, candidate: Candidate, used: Array, gaps: Gaps) -
     n_rows, wanted, pending = source.data.n_rows, _FEWER_ROWS, []
     if candidate.rule(source).divisible:  # With few members, a sample meets most of its cells.
         wanted = int(np.clip(_FEWER_CELLS / n_rows, _FEWEST_ROWS, _FEWER_ROWS))
+    fixed = replace(candidate, chosen=tuple(used.tolist()), keep=None)
     # Small data takes several splits to give enough decisions.
     for split in passes.design.common_splits[::-1][: min(ceil(3 * wanted / n_rows), 3)]:
         batch, parts = passes.batch([split], candidate)
-        batch = replace(batch, share=wanted / n_rows)
-        batch = replace(
-            batch,
-            candidates=[fixed := replace(candidate, chosen=tuple(used.tolist()), keep=None)],
-            passes=[[fixed]],
-        )
+        batch = replace(batch, candidates=[fixed], passes=[[fixed]], share=wanted / n_rows)
         fitted = batch.fit(runner, parts, bases := batch.prepare(runner, parts), [fixed])
         pending.append(
             runner.reduce(partial(_count_with_fewer, batch, gaps), add_states, parts, bases, fitted)

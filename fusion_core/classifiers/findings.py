@@ -16,7 +16,7 @@ from polyfuse.core.classifiers.source import Source
 from polyfuse.core.codes import Array
 from polyfuse.core.diversity.study import Diversity
 from polyfuse.core.interfaces.dataset import Dataset
-from polyfuse.core.interfaces.model import Columns, blank
+from polyfuse.core.interfaces.model import MOST_MISTAKES, Columns, blank
 from polyfuse.core.metrics.confusion import HITS, NAMED, TRUE, BalancedAccuracy
 from polyfuse.core.metrics.curves import Auc, bin_edges
 from polyfuse.core.metrics.means import LogLoss
@@ -28,7 +28,6 @@ from polyfuse.core.verdict.confidence import calibrate
 from polyfuse.core.verdict.recommendation import BASELINE, GUESS, Verdict
 
 _MOST_CLASSES = 200
-_MOST_MISTAKES = 100_000
 
 
 @dataclass(frozen=True)
@@ -198,7 +197,7 @@ def _mistakes(followed: State, data: Dataset) -> Columns:
     truth, classes, labels = data.read("truth"), data.read("class"), followed["label"]
     rows = np.flatnonzero((labels != NOT_HELD_OUT) & (labels != truth) & (followed["right"] < 0.5))
     confidence = np.where(labels[rows] >= 0, calibrate(followed["levels"])[followed["level"][rows]], 0)
-    order = np.argsort(-confidence, kind="stable")[:_MOST_MISTAKES]
+    order = np.argsort(-confidence, kind="stable")[:MOST_MISTAKES]
     rows = rows[order]
     return {
         "id": data.ids()[rows],

@@ -1,6 +1,6 @@
 """A fitted fuser of classifiers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,17 +11,25 @@ from polyfuse.core.applying import joined
 from polyfuse.core.checks.profile import Profile
 from polyfuse.core.classifiers.appraisal import ClassifierAppraisal
 from polyfuse.core.classifiers.gaps import Gaps
+from polyfuse.core.classifiers.label_fuser import LabelFuser
 from polyfuse.core.classifiers.new_data import reader_of
 from polyfuse.core.classifiers.one_sample import OneSample
 from polyfuse.core.classifiers.source import depth, rows_at_once
 from polyfuse.core.classifiers.unlike_data import how_unlike, off_scale
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.compiled import kernel
-from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset
-from polyfuse.core.interfaces.model import PROBABILITIES, Appraisal, Columns, Model, Reader, blank
+from polyfuse.core.interfaces.model import (
+    PROBABILITIES,
+    Appraisal,
+    Columns,
+    Reader,
+    blank,
+    first_columns,
+    require_known,
+)
 from polyfuse.core.interfaces.runner import Pending, Runner
-from polyfuse.core.member_outputs import Outputs
+from polyfuse.core.member_outputs import Block, Outputs
 from polyfuse.core.members.ensemble import Ensemble
 from polyfuse.core.reduction import State, slices
 from polyfuse.core.rules import RULES
@@ -29,25 +37,16 @@ from polyfuse.core.rules.head import Head
 from polyfuse.core.rules.rule import Rule, Setting
 from polyfuse.core.verdict.confidence import levels_of
 
-Block = Outputs | Sequence[Array | None]  # The used members' outputs, or each view's features.
-
 _REASONS = np.array(
     ["", "tie", "no evidence", "below the promise's threshold", "a promised member is missing"]
 )
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifierFuser(Model):
-    kind = "classifier"
-
-    name: str  # The rule's.
+class ClassifierFuser(LabelFuser):
     setting: Setting
     state: State
     head: Head
-    classes: Array
-    other_labels: Array
-    members: Array  # The names of all members that were evaluated.
-    polarity: Array
     used: Array  # The members that the rule takes, in its order.
     kept: Array  # Those that new data should have.
     gaps: Gaps
@@ -58,36 +57,20 @@ class ClassifierFuser(Model):
     ensemble: Ensemble  # Of the used members; empty unless they were built from features.
     member_states: list[State]
     columns: list[list[str]]  # Each view's feature names.
-    habits: dict[str, Any]
     profile: Profile | None = None  # Of the evaluated data.
     stand_ins: Array | None = None  # Of a sparse crowd: the used members, the most average first.
     expected: dict[str, Any] | None = None  # The evaluation's figures, as `Appraisal.figures` shows them.
 
     def __post_init__(self) -> None:
-        if self.name not in RULES:
-            raise InputError(
-                f"The fuser's rule, {self.name!r}, is unknown. It is damaged, or from a newer polyfuse."
-            )
+        require_known(self.name, RULES)
 
     @cached_property
     def rule(self) -> Rule:
         return RULES[self.name](self.setting)
 
     @property
-    def rule_name(self) -> str:
-        return self.name
-
-    @property
-    def n_kept(self) -> int:
-        return len(self.kept)
-
-    @property
     def n_expected(self) -> int:
         return self.n_kept if self.stand_ins is None else min(self.n_kept, 1)
-
-    @property
-    def labels(self) -> Array:
-        return self.classes
 
     @cached_property
     def kept_names(self) -> list[str]:
@@ -125,12 +108,9 @@ class ClassifierFuser(Model):
         ):
             reasons = np.where(strange, "unlike any class", np.ma.getdata(columns["reason"]))
             rejected = columns["rejected"] | strange
-            columns |= {
-                "label": blank(np.ma.getdata(columns["label"]), rejected),
-                "confidence": columns["confidence"] * ~strange,
-                "rejected": rejected,
-                "reason": blank(reasons, ~rejected),
-            }
+            columns |= first_columns(
+                np.ma.getdata(columns["label"]), columns["confidence"] * ~strange, rejected, reasons
+            )
         return columns
 
     @cached_property
@@ -174,10 +154,7 @@ class ClassifierFuser(Model):
         confidence, reasons, n_used = _judge(labels, levels, shares, answered, covered, *tables)
         guesses, rejected = self.classes.take(np.maximum(labels, 0)), reasons > 0
         return {
-            "label": blank(guesses, rejected),
-            "confidence": confidence,
-            "rejected": rejected,
-            "reason": blank(_REASONS.take(reasons), ~rejected),
+            **first_columns(guesses, confidence, rejected, _REASONS.take(reasons)),
             "best_guess": blank(guesses, labels < 0),
             "members_used": n_used,
             "support": blank(support.astype(float).round(3), np.full(len(labels), not self.rule.tabular)),

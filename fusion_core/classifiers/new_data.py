@@ -13,7 +13,7 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.model import Reader
 from polyfuse.core.member_outputs import Outputs
-from polyfuse.core.names import UNKNOWN, match_labels, match_names, match_outputs, recode
+from polyfuse.core.names import UNKNOWN, match_names, recode
 from polyfuse.core.rules import satisfies
 from polyfuse.core.rules.rule import Need
 from polyfuse.core.verdict.recommendation import BASELINE
@@ -88,17 +88,14 @@ class _Outputs(_LinedUp):
         else:
             members = match_names(data.read("member"), fuser.members)
         columns = np.flatnonzero(np.isin(members, fuser.used))
-        known = [*fuser.classes.tolist(), *fuser.other_labels.tolist()]
-        names = [data.read(name).tolist() for name in ("class", "other_label")]
-        matched = match_labels(names[0], known), match_outputs(names[1], known)
-        codes = np.concatenate(matched).astype(code_dtype(len(known)))
-        lacking = np.setdiff1d(np.arange(len(fuser.classes)), codes[: len(names[0])])
+        names, codes = fuser.match_labels(data)
+        codes = codes.astype(code_dtype(len(fuser.known_labels)))
+        lacking = np.setdiff1d(np.arange(len(fuser.classes)), codes[: data.shape("class")[0]])
         if fuser.whole_scores and "scores" in data and len(lacking):
             raise InputError(f"The data has no scores for the class {listing(fuser.classes[lacking])}.")
         present = np.isin(np.arange(len(fuser.members)), members)
         places = np.searchsorted(fuser.used, members[columns])
-        said = np.array([*names[0], *names[1]], object)
-        return cls(source, present, columns, places, said, codes, np.flatnonzero(members < 0))
+        return cls(source, present, columns, places, names, codes, np.flatnonzero(members < 0))
 
     def read(self, fuser: "ClassifierFuser", rows: slice) -> Outputs:
         data, setting = self.source.data, fuser.rule.setting
@@ -109,7 +106,7 @@ class _Outputs(_LinedUp):
         labels[samples, stand_ins] = recode(said[samples, guests], self.codes)
         if labels.min() == UNKNOWN:
             used = np.unique(said[:, np.append(self.columns, self.strangers)])
-            self._refuse(fuser, used[recode(used, self.codes) == UNKNOWN])
+            raise fuser.unknown(self.names[used[recode(used, self.codes) == UNKNOWN]])
         confidences = None
         if setting.confidences and "confidences" in data:
             confidences = np.full(labels.shape, np.nan, np.float32)
@@ -120,7 +117,7 @@ class _Outputs(_LinedUp):
         codes = self.codes[: given.shape[2]]
         scored = ~(np.isnan(given).all((0, 1)) & np.isnan(every[samples, guests]).all(0))
         if (strange := scored & ((codes < 0) | (codes >= setting.n_classes))).any():
-            self._refuse(fuser, np.flatnonzero(strange))
+            raise fuser.unknown(self.names[np.flatnonzero(strange)])
         scores = np.full((len(given), setting.n_members, setting.n_classes), np.nan, np.float32)
         scores[:, self.places[:, None], codes[scored]] = given[:, :, scored]
         scores[samples[:, None], stand_ins[:, None], codes[scored]] = every[samples, guests][:, scored]
@@ -133,9 +130,3 @@ class _Outputs(_LinedUp):
         outputs = outputs.confident(confidences, scores) if setting.confidences else outputs
         # A member that cannot name some class would push the decision towards the others.
         return outputs.without(partly_scored(scores)) if fuser.whole_scores else outputs
-
-    def _refuse(self, fuser: "ClassifierFuser", codes: Array) -> None:
-        raise InputError(
-            f"Unknown class {listing(self.names[codes])}. The fuser knows {listing(fuser.classes, 12)}. "
-            "If it means rejection, pass `reject_label`; if it is a new class, evaluate again."
-        )

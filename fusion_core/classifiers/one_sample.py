@@ -8,13 +8,13 @@ import numpy as np
 
 from polyfuse.core.classifiers.census import named_positive
 from polyfuse.core.classifiers.one_answer import AnswerReader
-from polyfuse.core.codes import MISSING, REJECTED, Array, code_dtype
+from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.compiled import kernel
-from polyfuse.core.member_outputs import Outputs
+from polyfuse.core.member_outputs import Block, Outputs
 from polyfuse.core.rules import satisfies
 
 if TYPE_CHECKING:
-    from polyfuse.core.classifiers.fuser import Block, ClassifierFuser
+    from polyfuse.core.classifiers.fuser import ClassifierFuser
 
 _NUMBERS = (float, np.floating)
 
@@ -22,7 +22,7 @@ _NUMBERS = (float, np.floating)
 class OneSample:
     def __init__(self, fuser: "ClassifierFuser") -> None:
         self._setting, self._views = fuser.setting, fuser.columns
-        members, labels = fuser.members.tolist(), [*fuser.classes.tolist(), *fuser.other_labels.tolist()]
+        members = fuser.members.tolist()
         # The names that an array's columns may stand for.
         self.layouts = (
             fuser.columns[:1] * (len(fuser.columns) == 1) if fuser.ensemble else [members, fuser.kept_names]
@@ -30,11 +30,9 @@ class OneSample:
         self._places = dict.fromkeys(members, -1) | {
             members[m]: at for at, m in enumerate(fuser.used.tolist())
         }
-        self._codes = {label: code for code, label in enumerate(labels)} | {None: MISSING}
-        if (rejection := fuser.habits.get("reject_label")) is not None:
-            self._codes[rejection] = REJECTED
+        self._codes = fuser.codes | {None: MISSING}
         self._required = set(compress(fuser.kept_names, fuser.gaps.required & fuser.abstains))
-        self._kept, self._dtype = set(fuser.kept_names), code_dtype(len(labels))
+        self._kept, self._dtype = set(fuser.kept_names), code_dtype(len(fuser.known_labels))
         self._takes_scores = fuser.setting.probabilities or satisfies(fuser.rule.needs, "ranks")
         self._positive = (
             named_positive(fuser.classes, fuser.habits.get("positive")) if len(fuser.classes) == 2 else None
@@ -44,7 +42,7 @@ class OneSample:
         polarity = fuser.polarity[fuser.used]
         self.answers = AnswerReader(self._setting, self._codes, self._positive, polarity, bool(self._binary))
 
-    def block_of(self, sample: Mapping[str, Any]) -> "Block | None":
+    def block_of(self, sample: Mapping[str, Any]) -> Block | None:
         if self._views:
             return self._features(sample)
         names = sample.keys()

@@ -1,6 +1,6 @@
 """What is settled on a small sample of a split's training rows: heads, the best member, and recency."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from polyfuse.core.reduction import State
 from polyfuse.core.rules.head import Head, Rehearsal, fit_head
 from polyfuse.core.rules.rule import Need, Rule, Setting
 from polyfuse.core.rules.votes import BestMember
-from polyfuse.core.sampling import scramble
+from polyfuse.core.sampling import class_quota, scramble
 from polyfuse.core.verdict.mixtures import best_mixture, member_essences
 
 _MOST_ROWS, _FEWEST_ROWS = 4096, 128
@@ -29,9 +29,7 @@ def chances_by_class(sizes: Array, setting: Setting, need: Need) -> Array:
     most = min(_MOST_ROWS, _MOST_SHARES // setting.n_classes)
     if need in ("scores", "probabilities"):
         most = min(most, _MOST_SCORES // (setting.n_classes * setting.n_members))
-    ordered = np.sort(sizes)
-    quotas = (max(most, _FEWEST_ROWS) - np.cumsum(ordered) + ordered) / np.arange(len(sizes), 0, -1)
-    return np.asarray(np.minimum(quotas.max() / np.maximum(sizes, 1), 1))
+    return np.asarray(np.minimum(class_quota(sizes, max(most, _FEWEST_ROWS)) / np.maximum(sizes, 1), 1))
 
 
 def is_rehearsed(training: Training, chances: Array) -> Array:
@@ -49,12 +47,14 @@ class LateHead:
 
     def __init__(self, rule: Rule, state: State, outputs: Outputs, training: Training) -> None:
         totals = np.bincount(training.truth, training.weights, rule.setting.n_classes)
-        if rule.calibrated:  # Its head learns nothing from the rows.
-            training = training.take(np.arange(1))
+        prior, n_rows = totals / totals.sum(), round(totals.sum())
+        self._fit: Callable[[], Head] = partial(Head.after, prior, n_rows)
+        if rule.calibrated:
+            return
         chances = chances_by_class(np.bincount(training.truth, None, len(totals)), rule.setting, rule.needs)
         rows = np.flatnonzero(is_rehearsed(training, chances))
         rehearsal = rehearsal_of([(outputs.rows(rows), training.take(rows))], chances)
-        self._fit = partial(fit_head, rule, state, rehearsal, totals / totals.sum(), round(totals.sum()))
+        self._fit = partial(fit_head, rule, state, rehearsal, prior, n_rows)
 
     @cached_property
     def fitted(self) -> Head:

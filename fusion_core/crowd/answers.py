@@ -1,14 +1,19 @@
 """The answers that members gave, without the gaps between them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.interfaces.dataset import Dataset
+from polyfuse.core.interfaces.runner import Runner
 from polyfuse.core.names import recode
 from polyfuse.core.reduction import power_of_two_within, slices
+
+Total = TypeVar("Total")
 
 _BLOCK_VALUES = 2**21
 _FEWEST_OF_A_CROWD = 5
@@ -96,6 +101,19 @@ class AnswerSource:
     def parts(self, threads: int) -> list[list[slice]]:
         blocks = self.blocks
         return [blocks[some] for some in slices(len(blocks), power_of_two_within(len(blocks) / threads))]
+
+    def total(
+        self,
+        runner: Runner,
+        count: Callable[..., Total],
+        merge: Callable[[Total, Total], Total],
+        *context: Any,
+    ) -> Total:
+        """Merge count(this source, *context, rows) over all blocks."""
+        return cast(
+            Total,
+            runner.result(runner.reduce(partial(count, self, *context), merge, self.parts(runner.threads))),
+        )
 
     def read(self, rows: slice) -> Answers:
         if rows != slice(0, self.data.n_rows):

@@ -1,6 +1,5 @@
 """What is said of the members and the labels: who is reliable, what is disputed, and what to label next."""
 
-from functools import partial
 from math import ceil
 from typing import Any
 
@@ -32,9 +31,7 @@ def member_table(runner: Runner, survey: Survey, consensus: Consensus) -> Column
     }
     if "truth" not in source.data:
         return table
-    counts = runner.result(
-        runner.reduce(partial(_count_right, source), add_states, source.parts(runner.threads))
-    )
+    counts = source.total(runner, _count_right, add_states)
     accuracy = (counts["right"] / np.maximum(counts["checked"], 1)).round(4)
     return table | {"labelled": counts["checked"], "accuracy": blank(accuracy, counts["checked"] == 0)}
 
@@ -44,9 +41,8 @@ def disputes(runner: Runner, survey: Survey, members: Columns) -> list[dict[str,
     right = members["labelled"] * np.ma.filled(members["accuracy"], 0) + _DOUBT * members["reliability"]
     rates = (right + 0.5) / (members["labelled"] + _DOUBT + 1)
     weights = np.maximum(np.log(rates / (1 - rates) * (len(survey.classes) - 1)), 0)
-    source, classes = survey.source, survey.classes.tolist()
-    count = partial(_find_disputes, source, weights, len(classes))
-    found = runner.result(runner.reduce(count, _clearest, source.parts(runner.threads)))
+    classes = survey.classes.tolist()
+    found = survey.source.total(runner, _find_disputes, _clearest, weights, len(classes))
     return [row | {"truth": classes[row["truth"]], "label": classes[row["label"]]} for row in found]
 
 

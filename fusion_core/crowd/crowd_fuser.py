@@ -11,16 +11,24 @@ from polyfuse.core.alignment import match_members
 from polyfuse.core.applying import joined
 from polyfuse.core.classifiers.appraisal import ClassifierAppraisal
 from polyfuse.core.classifiers.fuser import ClassifierFuser
-from polyfuse.core.codes import MISSING, REJECTED, Array
+from polyfuse.core.classifiers.label_fuser import LabelFuser
+from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.crowd.answers import Answers, AnswerSource
 from polyfuse.core.crowd.consensus import Consensus, count_votes
 from polyfuse.core.crowd.ranked import ranked
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
-from polyfuse.core.interfaces.model import PROBABILITIES, Appraisal, Columns, Model, Reader, blank
+from polyfuse.core.interfaces.model import (
+    PROBABILITIES,
+    Appraisal,
+    Columns,
+    Reader,
+    blank,
+    first_columns,
+)
 from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.metrics.metric import Goal
-from polyfuse.core.names import UNKNOWN, match_labels, match_names, match_outputs, names_of
+from polyfuse.core.names import UNKNOWN, match_names
 from polyfuse.core.reduction import power_of_two_within, slices
 from polyfuse.core.rules.rule import decide_on
 from polyfuse.core.rules.votes import Vote
@@ -29,34 +37,14 @@ _PIECE_VALUES = 2**21
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrowdFuser(Model):
-    kind = "classifier"
-
-    name: str  # The rule's.
+class CrowdFuser(LabelFuser):
     consensus: Consensus
-    classes: Array
-    other_labels: Array
-    members: Array
-    polarity: Array
     takes_strangers: bool
-    habits: dict[str, Any]
     by_reliability: ClassifierFuser | None = None  # What true labels taught about the answers in that order.
-
-    @property
-    def rule_name(self) -> str:
-        return self.name
-
-    @property
-    def n_kept(self) -> int:
-        return len(self.members)
 
     @property
     def n_expected(self) -> int:
         return 1 if self.takes_strangers else self.n_kept
-
-    @property
-    def labels(self) -> Array:
-        return self.classes
 
     @cached_property
     def kept_names(self) -> list[str]:
@@ -81,14 +69,12 @@ class CrowdFuser(Model):
             raise InputError(
                 f"Pass `distance` as before. It differs for {listing(data.read('member')[turned])}."
             )
-        known = [*self.classes.tolist(), *self.other_labels.tolist()]
-        names = [data.read(name).tolist() for name in ("class", "other_label")]
-        codes = np.concatenate([match_labels(names[0], known), match_outputs(names[1], known)])
+        names, codes = self.match_labels(data)
         strangers = np.where(members < 0, len(self.members), members).astype(np.int32)
-        return _LinedUp(AnswerSource(data, codes), strangers, names_of([*names[0], *names[1]]))
+        return _LinedUp(AnswerSource(data, codes), strangers, names)
 
     def block_of(self, sample: Mapping[str, Any]) -> Answers | None:
-        places, codes = self._look_ups
+        places, codes = self._places, self.codes
         try:
             given = [(places[name], codes[label]) for name, label in sample.items() if label is not None]
         except (KeyError, TypeError):
@@ -118,12 +104,8 @@ class CrowdFuser(Model):
         return joined(pieces) | {"members_used": block.sizes.astype(np.int32)}
 
     @cached_property
-    def _look_ups(self) -> tuple[dict[str, int], dict[Any, int]]:
-        codes = {
-            label: code for code, label in enumerate([*self.classes.tolist(), *self.other_labels.tolist()])
-        }
-        codes[self.habits.get("reject_label")] = REJECTED
-        return {name: place for place, name in enumerate(self.kept_names)}, codes
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.kept_names)}
 
     def _decide_unaided(self, answers: Answers, with_probabilities: bool) -> Columns:
         shares, silent = self.consensus.probabilities(answers), answers.sizes == 0
@@ -132,10 +114,9 @@ class CrowdFuser(Model):
         guesses, rejected = self.classes.take(np.maximum(labels, 0)), labels < 0
         confidence = np.take_along_axis(shares, np.maximum(labels, 0)[:, None], 1)[:, 0] * ~rejected
         return {
-            "label": blank(guesses, rejected),
-            "confidence": confidence.round(6),
-            "rejected": rejected,
-            "reason": blank(np.where(labels == MISSING, "no evidence", "tie"), ~rejected),
+            **first_columns(
+                guesses, confidence.round(6), rejected, np.where(labels == MISSING, "no evidence", "tie")
+            ),
             "best_guess": blank(guesses, rejected),
             "members_used": answers.sizes.astype(np.int32),
             "support": blank(confidence, np.ones(len(labels), bool)),
@@ -147,7 +128,7 @@ class CrowdFuser(Model):
 class _LinedUp:
     source: AnswerSource
     members: Array  # The fuser's number for each of the data's. The one after its last is the average member.
-    names: list[str]  # The data's labels.
+    names: Array  # The data's labels.
 
     @property
     def blocks(self) -> list[slice]:
@@ -156,9 +137,5 @@ class _LinedUp:
     def read(self, fuser: CrowdFuser, rows: slice) -> Answers:
         starts, members, labels = self.source.read(rows)
         if labels.min(initial=0) == UNKNOWN:
-            unknown = [self.names[at] for at in np.flatnonzero(self.source.codes == UNKNOWN)]
-            raise InputError(
-                f"Unknown class {listing(unknown)}. The fuser knows {listing(fuser.classes, 12)}. "
-                "If it means rejection, pass `reject_label`; if it is a new class, evaluate again."
-            )
+            raise fuser.unknown(self.names[self.source.codes == UNKNOWN])
         return Answers(starts, self.members[members], labels)

@@ -1,7 +1,6 @@
 """A first look at the answers: who gave how many, and which of the labels are classes."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -29,49 +28,26 @@ class Survey:
 
     @classmethod
     def of(cls, runner: Runner, data: Dataset) -> Self:
-        """Few true labels may miss a class, so a label is also one if the members agree on it."""
         known = data.read("class")
         names = np.array([*names_of(known), *names_of(data.read("other_label"))], object)
         alike = np.arange(len(names)) if len(known) else _first_spellings(names.tolist())
-        source = AnswerSource(data, alike)
-        counts = runner.result(
-            runner.reduce(partial(_count, source), add_states, source.parts(runner.threads))
-        )
-        is_class = np.arange(len(names)) < len(known)
-        if not len(known):
-            is_class = counts["leads"] > 0
-            is_class = is_class if is_class.sum() > 1 else counts["said"] > 0
-        elif "scores" not in data:
-            # Labels from the top of a sorted file lack a class too, but members seldom agree on it there.
-            n_labelled = np.count_nonzero(data.read("truth") >= 0)
-            expected = counts["agreed"] * n_labelled / max(data.n_rows - n_labelled, 1)
-            refuted = (counts["refuted"] >= np.maximum(expected / 2, _REFUTING)) & (len(known) > 1)
-            is_class |= (counts["agreed"] > _RARE * data.n_rows) & ~refuted
+        counts = AnswerSource(data, alike).total(runner, _count, add_states)
+        is_class = _classes_among(data, counts)
         if is_class.sum() < 2:
             raise InputError(f"The members give only the label {listing(names[is_class])}: fusing takes two.")
         is_other = ~is_class & (alike == np.arange(len(names)))
-        classes = _typed(names[is_class]) if is_class[len(known) :].any() else known
-        order = np.argsort(classes) if is_class[len(known) :].any() else np.arange(len(classes))
+        classes, order = known, np.arange(len(known))
+        if is_class[len(known) :].any():
+            order = np.argsort(classes := _typed(names[is_class]))
+        coded = np.append(np.flatnonzero(is_class)[order], np.flatnonzero(is_other))
         codes = np.full(len(names), MISSING)
-        codes[np.append(np.flatnonzero(is_class)[order], np.flatnonzero(is_other))] = np.arange(
-            is_class.sum() + is_other.sum()
-        )
-        notes = {
-            "These outputs were read as missing": names[alike == MISSING],
-            "These outputs were taken for a label that is spelled almost so": names[
-                (alike >= 0) & (alike != np.arange(len(names)))
-            ],
-            "These labels never lead a vote, and are taken for no class": names[is_other & (not len(known))],
-            "The truth lacks these classes, on which members agree": names[is_class][
-                len(known) or len(names) :
-            ],
-        }
+        codes[coded] = np.arange(len(coded))
         return cls(
             AnswerSource(data, np.where(alike < 0, MISSING, codes[np.maximum(alike, 0)])),
             classes[order],
             names[is_other].astype("T"),
             counts["answers"],
-            [f"{what}: {listing(own)}." for what, own in notes.items() if len(own)],
+            _notes(names, alike, is_class, len(known)),
         )
 
     @property
@@ -81,6 +57,33 @@ class Survey:
     @property
     def is_crowd(self) -> bool:
         return is_crowd(self.n_answers, self.source.data.n_rows)
+
+
+def _classes_among(data: Dataset, counts: State) -> Array:
+    """Tell which labels are classes. Few true labels may miss one, so the members' agreement counts too."""
+    if not (n_known := data.shape("class")[0]):
+        leading = counts["leads"] > 0
+        return leading if leading.sum() > 1 else counts["said"] > 0
+    known = np.arange(len(counts["said"])) < n_known
+    if "scores" in data:
+        return known
+    # Labels from the top of a sorted file lack a class too, but members seldom agree on it there.
+    expected = counts["agreed"] * counts["labelled"] / max(data.n_rows - counts["labelled"], 1)
+    refuted = (counts["refuted"] >= np.maximum(expected / 2, _REFUTING)) & (n_known > 1)
+    return np.asarray(known | ((counts["agreed"] > _RARE * data.n_rows) & ~refuted))
+
+
+def _notes(names: Array, alike: Array, is_class: Array, n_known: int) -> list[str]:
+    own = alike == np.arange(len(names))
+    notes = {
+        "These outputs were read as missing": names[alike == MISSING],
+        "These outputs were taken for a label that is spelled almost so": names[(alike >= 0) & ~own],
+    }
+    if n_known:
+        notes["The truth lacks these classes, on which members agree"] = names[is_class][n_known:]
+    else:
+        notes["These labels never lead a vote, and are taken for no class"] = names[own & ~is_class]
+    return [f"{what}: {listing(labels)}." for what, labels in notes.items() if len(labels)]
 
 
 def _first_spellings(names: list[str]) -> Array:
@@ -109,6 +112,7 @@ def _count(source: AnswerSource, rows: slice) -> State:
     labelled = data.read("truth", rows) >= 0 if "truth" in data else np.zeros(len(votes), bool)
     return {
         "answers": np.bincount(answers.members, minlength=data.shape("member")[0]),
+        "labelled": labelled.sum(),
         "said": votes.sum(0),
         "leads": (votes >= np.maximum(votes.max(1, initial=0), 1)[:, None]).sum(0),
         "agreed": agreed[~labelled].sum(0),

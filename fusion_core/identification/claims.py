@@ -12,7 +12,7 @@ from polyfuse.core.identification.searching import claim_scores
 from polyfuse.core.identification.strangers import claim_threshold
 from polyfuse.core.identification.template_source import STRANGER, TemplateSource, alike, places_of
 from polyfuse.core.interfaces.dataset import Dataset
-from polyfuse.core.interfaces.model import Columns, blank
+from polyfuse.core.interfaces.model import Columns, blank, first_columns
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.core.interfaces.runner import Pending, Runner
 
@@ -51,10 +51,9 @@ def verify_claims(
     unknown = users == STRANGER
     rejected = unknown | (scores <= thresholds.astype(np.float32))
     return {
-        "label": blank(claims, rejected),
-        "confidence": np.where(unknown, 0, confidence.round(6)),
-        "rejected": rejected,
-        "reason": blank(_REASONS[(~unknown).astype(int)], ~rejected),
+        **first_columns(
+            claims, np.where(unknown, 0, confidence.round(6)), rejected, _REASONS[(~unknown).astype(int)]
+        ),
         "best_guess": blank(claims, rejected),
         "members_used": present.sum(1, dtype=np.int32),
         "claim": claims,

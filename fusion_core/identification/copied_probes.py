@@ -14,7 +14,7 @@ _MOST_CHECKED, _MOST_VALUES = 4096, 2**22
 
 
 @stage("Checking the probes")
-def find_copies(
+def count_copied_probes(
     runner: Runner,
     gallery: TemplateSource,
     roster: Roster,

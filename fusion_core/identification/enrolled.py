@@ -17,7 +17,7 @@ from polyfuse.core.identification.stand_ins import set_gate
 from polyfuse.core.identification.strangers import DEPTH, Gate, Tail, leads, least_fpir
 from polyfuse.core.identification.template_source import TemplateSource
 from polyfuse.core.interfaces.dataset import Dataset
-from polyfuse.core.interfaces.model import Columns, Model, blank
+from polyfuse.core.interfaces.model import Columns, Model, blank, first_columns
 from polyfuse.core.interfaces.runner import Pending, Runner
 from polyfuse.core.reduction import slices
 
@@ -50,10 +50,6 @@ class EnrolledGallery(Model):
     @property
     def rule_name(self) -> str:
         return self.gate.rule
-
-    @property
-    def n_kept(self) -> int:
-        return len(self.matcher.views)
 
     @property
     def labels(self) -> Array:
@@ -114,10 +110,7 @@ class EnrolledGallery(Model):
         clear, nobody, nearest = lists.clear, first == NOBODY, self.users[first]
         rejected, tied = ~(ahead & clear), ~nobody & ahead
         return {
-            "label": blank(nearest, rejected),
-            "confidence": np.where(clear, confidence, 0),
-            "rejected": rejected,
-            "reason": blank(_REASONS[tied.astype(int)], ~rejected),
+            **first_columns(nearest, np.where(clear, confidence, 0), rejected, _REASONS[tied.astype(int)]),
             "nearest": blank(nearest, nobody),
             "score": blank(lists.scores[:, 0] + 0, nobody),  # Adding 0 turns -0 into 0.
             "lead": lead,

@@ -9,7 +9,7 @@ import numpy as np
 from polyfuse.core.alignment import column_names
 from polyfuse.core.codes import Array
 from polyfuse.core.identification.candidates import Candidates
-from polyfuse.core.identification.copied_probes import find_copies
+from polyfuse.core.identification.copied_probes import count_copied_probes
 from polyfuse.core.identification.enrolled import EnrolledGallery
 from polyfuse.core.identification.enrolment import Roster, spread
 from polyfuse.core.identification.fitting import Enrolment, Shelving, enrol, fit_gallery
@@ -116,7 +116,7 @@ def identify_probes(
     findings = gallery.description() | rule_findings(rules, outcomes, first, len(roster), depth)
     findings |= {
         "probes": probe_counts(mates) | {"incomplete": (decisions["members_used"] < gallery.n_kept).sum()},
-        "copies": find_copies(runner, source, roster, probes, mates, first.ranks),
+        "copies": count_copied_probes(runner, source, roster, probes, mates, first.ranks),
         "open_set": gate_figures(gallery.gate, ~decisions["rejected"], first),
         "verification": claims and claim_figures(claims),
         **swept,

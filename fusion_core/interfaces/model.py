@@ -1,19 +1,21 @@
 """What a run leaves to decide on new data: a fuser of classifiers or of matchers, or a gallery."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from polyfuse.core.codes import Array
+from polyfuse.core.errors import InputError
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.interfaces.runner import Pending, Runner
 
 Columns = dict[str, Array]  # A row a sample. Masked entries are empty.
 
 BASE_COLUMNS = ("id", "label", "confidence", "rejected", "reason", "best_guess", "members_used")
+MOST_MISTAKES = 100_000  # In mistakes.csv.
 PROBABILITIES = "probabilities"  # The one column with two dimensions: [row, label].
 
 
@@ -50,8 +52,12 @@ class Model(ABC):
 
     @property
     @abstractmethod
+    def kept_names(self) -> list[str]:
+        """The members, or views, that a complete sample has."""
+
+    @property
     def n_kept(self) -> int:
-        """How many members, or views, a complete sample has."""
+        return len(self.kept_names)
 
     @property
     def n_expected(self) -> int:
@@ -62,10 +68,6 @@ class Model(ABC):
     @abstractmethod
     def labels(self) -> Array:
         """What a decision may name."""
-
-    @property
-    def kept_names(self) -> list[str]:
-        return []
 
     @property
     def abstains(self) -> bool:
@@ -118,6 +120,21 @@ class Model(ABC):
 
 def _decide_rows(data: Dataset, reader: Reader, probabilities: bool, rows: slice, model: Model) -> Columns:
     return {"id": data.ids(rows), **model.decide(reader.read(model, rows), probabilities)}
+
+
+def first_columns(guesses: Array, confidence: Array, rejected: Array, reasons: Array) -> Columns:
+    """Return the columns that all decisions begin with. A rejected row has a reason, and no label."""
+    return {
+        "label": blank(guesses, rejected),
+        "confidence": confidence,
+        "rejected": rejected,
+        "reason": blank(reasons, ~rejected),
+    }
+
+
+def require_known(rule: str, rules: Container[str]) -> None:
+    if rule not in rules:
+        raise InputError(f"The fuser's rule, {rule!r}, is unknown. It is damaged, or from a newer polyfuse.")
 
 
 def blank(values: Array, where: Array) -> Array:

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from polyfuse.core.codes import Array
 from polyfuse.core.matchers.panel import Population
 from polyfuse.core.matchers.verification import Errors, Verification
-from polyfuse.core.verdict.comparison import rate_interval
+from polyfuse.core.verdict.comparison import rate_interval, worst_ratio
 
 Counted = dict[str, Errors]  # By the name of the rate.
 ByGroup = dict[str, list[Counted]]  # For each threshold's name, by group.
@@ -65,18 +65,12 @@ def _miss_interval(errors: Errors, subjects: Population) -> tuple[float, float]:
 def _worst(groups: dict[str, dict[str, Any]], rate: str) -> dict[str, Any] | None:
     """The highest rate over the lowest. Luck can make that large in small groups, but not `at_least`."""
     rates = {name: group[rate] for name, group in groups.items() if group[rate] is not None}
-    if len(rates) < 2:
+    if not (found := worst_ratio(rates)):
         return None
-    highest, lowest = max(rates, key=rates.__getitem__), min(rates, key=rates.__getitem__)
     # Among many groups, some intervals would miss by chance. So each is stretched about its rate.
     stretch, floor, ceiling = max(ndtri(1 - 0.1 / len(rates)) / 1.96, 1), 0.0, np.inf
     for name, value in rates.items():
         low, high = groups[name][f"{rate}_interval"]
         floor = max(floor, value * (low / value) ** stretch if value else 0)
         ceiling = min(ceiling, value * (high / value) ** stretch if value else high * stretch**2)
-    return {
-        "ratio": rates[highest] / rates[lowest] if rates[lowest] else None,
-        "highest": highest,
-        "lowest": lowest,
-        "at_least": max(floor / ceiling, 1.0),
-    }
+    return found | {"at_least": max(floor / ceiling, 1.0)}

@@ -9,7 +9,7 @@ import numpy as np
 from polyfuse.core.applying import joined
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.interfaces.dataset import Dataset
-from polyfuse.core.interfaces.model import Columns, Reader
+from polyfuse.core.interfaces.model import MOST_MISTAKES, Columns, Reader
 from polyfuse.core.interfaces.runner import Runner
 from polyfuse.core.matchers.breakdown import count_by_group, count_errors, describe_errors, describe_groups
 from polyfuse.core.matchers.comparisons import compare_all
@@ -20,7 +20,6 @@ from polyfuse.core.matchers.matcher_rules import MATCHER_RULES
 from polyfuse.core.matchers.panel import TRIAL_LABELS, Panel, Population
 from polyfuse.core.matchers.performance import Estimates, estimates_of, verified
 
-MOST_MISTAKES = 100_000
 _SHOWN = ("id", "truth", "label", "confidence", "reason", "probe", "reference", "score")
 
 

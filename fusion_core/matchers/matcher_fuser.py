@@ -15,7 +15,16 @@ from polyfuse.core.checks.histograms import Histograms
 from polyfuse.core.codes import MISSING, REJECTED, Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset, block_rows
-from polyfuse.core.interfaces.model import PROBABILITIES, Appraisal, Columns, Model, Reader, blank
+from polyfuse.core.interfaces.model import (
+    PROBABILITIES,
+    Appraisal,
+    Columns,
+    Model,
+    Reader,
+    blank,
+    first_columns,
+    require_known,
+)
 from polyfuse.core.interfaces.runner import Pending, Runner
 from polyfuse.core.matchers.aim import Aim
 from polyfuse.core.matchers.fusion import ScoreFusion
@@ -67,10 +76,7 @@ class MatcherFuser(Model):
     expected: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # Held-out figures, with intervals.
 
     def __post_init__(self) -> None:
-        if self.rule_name not in MATCHER_RULES:
-            raise InputError(
-                f"The fuser's rule, {self.rule_name!r}, is unknown. It is damaged, or from a newer polyfuse."
-            )
+        require_known(self.rule_name, MATCHER_RULES)
 
     @classmethod
     def of(
@@ -100,10 +106,6 @@ class MatcherFuser(Model):
     @property
     def rule_name(self) -> str:
         return self.fusion.rule
-
-    @property
-    def n_kept(self) -> int:
-        return len(self.fusion.needed)
 
     @property
     def labels(self) -> Array:
@@ -215,10 +217,7 @@ class MatcherFuser(Model):
         reasons = np.where(silent, 1 + (used > 0) if self.promised else 1, doubts)
         rejected = reasons > 0
         columns = {
-            "label": blank(guesses, rejected),
-            "confidence": np.where(silent, 0.0, confidence),
-            "rejected": rejected,
-            "reason": blank(_REASONS[reasons], ~rejected),
+            **first_columns(guesses, np.where(silent, 0.0, confidence), rejected, _REASONS[reasons]),
             **block.sides,
             "score": blank(self.sign * fused, silent),
             "log_likelihood_ratio": blank(ratios, silent),

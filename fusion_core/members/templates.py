@@ -10,7 +10,7 @@ from polyfuse.core.codes import Array, code_dtype
 from polyfuse.core.compiled import kernel
 from polyfuse.core.members.distances import DISTANCES, FULL_AGREEMENT, AngleMap, Packed
 from polyfuse.core.members.family import Family, Training, View
-from polyfuse.core.reduction import State, slices
+from polyfuse.core.reduction import State, join_states, slices
 
 _NO_TEMPLATE = -(2**15)
 _MEMO_BYTES, _MEMO_BLOCKS = 3 * 2**27, 16
@@ -43,7 +43,7 @@ class TemplateMatchers(Family):
         }
 
     def merge(self, left: State, right: State) -> State:
-        return {name: np.concatenate([left[name], right[name]]) for name in left}
+        return join_states(left, right)
 
     def finish(self, state: State) -> State:
         return state

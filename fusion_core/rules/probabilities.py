@@ -10,7 +10,7 @@ from polyfuse.core.reduction import State
 from polyfuse.core.rules.log_linear import MOST_OFFSETS, fit_log_linear
 from polyfuse.core.rules.logistic import SampledRule, fit_logistic
 from polyfuse.core.rules.rule import Rule, exponentiate
-from polyfuse.core.sampling import merge_samples, sample_rows
+from polyfuse.core.sampling import merge_samples, sample_of, sample_rows
 from polyfuse.core.verdict.mixtures import best_mixture
 
 _FLOOR = 1e-3  # Keeps one member's zero from vetoing a class.
@@ -121,7 +121,7 @@ class GreedyWeights(Rule):
             for _ in range(_BRIER_STEPS):
                 picks[np.argmin(2 * state["products"] @ picks + state["products"].diagonal())] += 1
         else:
-            essences, truth, weights = (state[f"sample_{name}"] for name in ("values", "truth", "weights"))
+            essences, truth, weights = sample_of(state)
             essences = np.ascontiguousarray(essences.transpose(1, 0, 2))
             np.add.at(picks, best_mixture(metric_of(self.goal), essences, truth, weights, _GREEDY_STEPS), 1)
         return {"weights": picks / picks.sum()}
@@ -149,7 +149,7 @@ class ProbabilityStacking(SampledRule):
         return filled(outputs).reshape(len(outputs), self.setting.n_members * self.setting.n_classes)
 
     def finish(self, state: State) -> State:
-        values, truth, weights = (state[f"sample_{name}"] for name in ("values", "truth", "weights"))
+        values, truth, weights = sample_of(state)
         slopes, prior = fit_logistic(values, truth, weights, self.setting.n_classes)
         return {"slopes": slopes, "prior": prior}
 
@@ -178,7 +178,7 @@ class LogStacking(SampledRule):
         return np.log(filled(outputs) + np.float32(_FLOOR))
 
     def finish(self, state: State) -> State:
-        logs, truth, weights = (state[f"sample_{name}"] for name in ("values", "truth", "weights"))
+        logs, truth, weights = sample_of(state)
         n_members = self.setting.n_members
         # Members' probabilities are much alike, so their weights are drawn towards each other.
         penalty = (1 + _PULL * n_members) * np.eye(n_members) - _PULL

@@ -4,8 +4,8 @@ The input is hits[unit, candidate] out of sizes[unit]. Units are independent: sa
 of either. A hit may be a fraction: the share of the splits that held a sample out and got it right.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv, gammaincinv, stdtrit
@@ -17,12 +17,6 @@ Interval = tuple[float, float]
 
 _RESAMPLES = 500
 _TAIL = 0.025
-
-
-@dataclass(frozen=True)
-class Comparison:
-    best: int
-    estimate: float  # The best candidate's accuracy, less what it owes to having been chosen.
 
 
 def _standard_error(hits: Array, sizes: Array) -> float:
@@ -87,8 +81,8 @@ def gain_interval(hits: Array, baseline: Array, sizes: Array, *, less: float = 0
     return gain, (gain - margin, gain + margin)
 
 
-def compare(hits: Array, sizes: Array, *, seed: int = 0) -> Comparison:
-    """Pick the most accurate candidate, the first on a tie, and correct its figure for the choice.
+def best_less_luck(hits: Array, sizes: Array, *, seed: int = 0) -> float:
+    """Return the best candidate's accuracy, less what it owes to having been chosen.
 
     The correction repeats the choice on resampled units and scores it on the units left out
     (bootstrap bias-corrected cross-validation, Tsamardinos 2018).
@@ -101,7 +95,7 @@ def compare(hits: Array, sizes: Array, *, seed: int = 0) -> Comparison:
         left_out = (drawn == 0) @ np.column_stack([hits[:, [best]] - hits, sizes])
         regrets, seen = left_out[np.arange(len(chosen)), chosen], left_out[:, -1] > 0
         optimism = max(float(np.mean(regrets[seen] / left_out[seen, -1])), 0.0) if seen.any() else 0.0
-    return Comparison(best, float(hits[:, best].sum() / sizes.sum()) - optimism)
+    return float(hits[:, best].sum() / sizes.sum()) - optimism
 
 
 @lru_cache(maxsize=2)
@@ -110,6 +104,15 @@ def _resamples(n_units: int, seed: int) -> Array:
     rng = random_stream(seed, 2)
     draws = (np.bincount(rng.integers(n_units, size=n_units), minlength=n_units) for _ in range(_RESAMPLES))
     return np.array(list(draws), float)
+
+
+def worst_ratio(rates: dict[Any, float]) -> dict[str, Any] | None:
+    """Return the highest of several groups' error rates over the lowest, and whose they are."""
+    if len(rates) < 2:
+        return None
+    highest, lowest = max(rates, key=rates.__getitem__), min(rates, key=rates.__getitem__)
+    ratio = rates[highest] / rates[lowest] if rates[lowest] else None
+    return {"ratio": ratio, "highest": highest, "lowest": lowest}
 
 
 def point_632_plus(held_out: float, apparent: float, no_information: float) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.verdict.comparison import Interval, compare, gain_interval
+from polyfuse.core.verdict.comparison import Interval, best_less_luck, gain_interval
 
 BASELINE, GUESS = "best-member", "constant"
 _WORTHWHILE = 0.01  # A favourite must at least stand a chance of gaining so much over the best member.
@@ -35,7 +35,7 @@ class Criterion:
         """Return what a rule's figure owes to a choice among these: its lead over their corrected best."""
         hits, sizes = self.merits(among := list(dict.fromkeys([*among, rule])))
         own = float(hits[:, among.index(rule)].sum() / sizes.sum())
-        return max(own - compare(hits, sizes, seed=seed).estimate, 0.0)
+        return max(own - best_less_luck(hits, sizes, seed=seed), 0.0)
 
 
 @dataclass(frozen=True)

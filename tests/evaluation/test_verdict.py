@@ -8,7 +8,7 @@ from simulated import noisy_labels, write_table
 from sklearn.isotonic import IsotonicRegression
 
 from polyfuse.core.verdict.checks import suspect_members
-from polyfuse.core.verdict.comparison import compare, point_632_plus, rate_interval
+from polyfuse.core.verdict.comparison import best_less_luck, point_632_plus, rate_interval
 from polyfuse.core.verdict.confidence import (
     N_LEVELS,
     at_or_above,
@@ -41,7 +41,7 @@ def test_samples_that_err_together_count_as_one():
 def test_the_best_of_many_equals_gets_no_credit_for_its_luck(rng):
     trials = [(rng.random((500, 40)) < 0.7) * 1.0 for _ in range(12)]
     assert np.mean([hits.mean(0).max() for hits in trials]) > 0.735
-    assert np.mean([compare(hits, np.ones(500)).estimate for hits in trials]) == pytest.approx(0.7, abs=0.015)
+    assert np.mean([best_less_luck(hits, np.ones(500)) for hits in trials]) == pytest.approx(0.7, abs=0.015)
 
 
 def test_only_rules_within_noise_are_tied(rng):

@@ -1,4 +1,4 @@
-"""What the checks share: reducing row blocks, and adding up rows by a key."""
+"""Light counting: reducing row blocks in few tasks, and adding up rows by a key."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,10 +23,6 @@ def over_blocks(
     """Merge count(*context, rows) over the blocks, in one or two tasks for each thread."""
     parts = slices(len(blocks), power_of_two_within(max(len(blocks) / runner.threads, _FEWEST_BLOCKS)))
     return runner.reduce(count, merge, [blocks[part] for part in parts], *context)
-
-
-def join_states(left: State, right: State) -> State:
-    return {name: np.concatenate([left[name], right[name]]) for name in left}
 
 
 def sums_by(keys: Array, values: Array, n_keys: int) -> Array:
