@@ -8,6 +8,7 @@ import numpy as np
 from polyfuse.core.errors import InputError
 from polyfuse.flows.jobs.inputs import open_store, read_files
 from polyfuse.flows.jobs.parameters import validated
+from polyfuse.flows.report.escaping import with_keywords
 from polyfuse.storage.formats.kinds import outputs_or_scores
 from polyfuse.storage.in_memory import InMemory
 from polyfuse.storage.memory_writer import MemoryWriter
@@ -38,10 +39,13 @@ def read_held(data: Any, truth: Any, options: dict[str, Any], habits: dict[str, 
         named["truth"] = _source("truth", {"label": truth, **given} if given else truth)
     reading = _reading(named).after(habits or {})
     source = _source("data", data)
-    if reading.kind is None:
-        kind = outputs_or_scores(source, reading.model_copy(update={"kind": "outputs"}))
-        reading = reading.model_copy(update={"kind": kind})
-    return read_files([source], reading, MemoryWriter(), None)
+    try:
+        if reading.kind is None:
+            kind = outputs_or_scores(source, reading.model_copy(update={"kind": "outputs"}))
+            reading = reading.model_copy(update={"kind": kind})
+        return read_files([source], reading, MemoryWriter(), None)
+    except InputError as error:
+        raise InputError(with_keywords(str(error))) from None
 
 
 def _reading(options: dict[str, Any]) -> Reading:

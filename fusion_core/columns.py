@@ -8,8 +8,9 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError, listing
+from polyfuse.core.names import match_labels, names_of
 
-NEGATIVE_AND_POSITIVE = {
+_NEGATIVE_AND_POSITIVE = {
     ("0", "1"),
     ("-1", "1"),
     ("false", "true"),
@@ -22,6 +23,16 @@ LABELS = -1  # In place of a class: this column holds labels.
 
 _OVERSHOOT = 1e-4  # A computed probability may pass 0 or 1 by so much.
 _ROUNDING = 0.006  # A probability may be given to two decimals.
+
+
+def named_positive(classes: Array | list[str], named: str | None) -> int | None:
+    """Return the one of two classes that was named, or else the second of a pair such as no and yes."""
+    if named is not None:
+        if (place := int(match_labels([named.strip()], classes)[0])) < 0:
+            raise InputError(f"`positive` is {named!r}, and the classes are {listing(classes)}.")
+        return place
+    spelt = [name.lower() for name in names_of(classes)]
+    return next((at for at in (0, 1) if (spelt[1 - at], spelt[at]) in _NEGATIVE_AND_POSITIVE), None)
 
 
 def as_numbers(table: Array) -> Array:
@@ -91,9 +102,8 @@ def _class_of(heading: str, classes: list[Any], positive: Any) -> int:
         if positive not in classes:
             raise InputError(f"positive is {positive!r}, and the classes are {listing(classes)}.")
         return classes.index(positive)
-    for second in (1, 0):
-        if (spelt[1 - second], spelt[second]) in NEGATIVE_AND_POSITIVE:
-            return second
+    if (second := named_positive(spelt, None)) is not None:
+        return second
     raise InputError(
         f"X has the probability of one class, which may be either of {listing(classes)}. "
         "Name it with `positive`."

@@ -47,7 +47,8 @@ def append_samples(old: Store, new: Store, writer: StoreWriter) -> Store:
     details = {name: value for name, value in old.manifest.items() if name not in _OWN_FIELDS}
     if "id" not in old:
         details["batches"] = [*_batches(old), new.digest]
-    details["notes"] = list(dict.fromkeys([*old.manifest.get("notes", []), *new.manifest.get("notes", [])]))
+    for name in ("notes", "read_as"):
+        details[name] = list(dict.fromkeys(line for store in stores for line in store.manifest.get(name, [])))
     if "failures" in details:
         details["failures"] = [*details["failures"], *new.manifest["failures"]]
     return writer.publish(old.kind, **details | _APPENDERS[old.kind](stores, writer))

@@ -12,7 +12,7 @@ from polyfuse.core.interfaces.model import PROBABILITIES, Columns
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.flows.cluster.connecting import connect
 from polyfuse.flows.jobs.inputs import open_data
-from polyfuse.flows.jobs.options import Data, Location, Overwrite, Scheduler, Workers
+from polyfuse.flows.jobs.options import Data, DecisionsFile, Location, Overwrite, Scheduler, Workers
 from polyfuse.flows.report.observer import observer
 from polyfuse.flows.report.pages.decisions_page import decisions_report
 from polyfuse.storage.arrays import MANIFEST, Arrays
@@ -31,7 +31,7 @@ def apply(
         Location, Field(description="The folder that evaluate or identify wrote, or their schedule's.")
     ],
     data: Data,
-    output: Annotated[Location, Field(description="The decisions: a .csv, .csv.gz, .parquet or .zarr.")],
+    output: DecisionsFile,
     reading: Reading = Reading(),
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
@@ -52,9 +52,7 @@ def apply(
     summary = read_summary(folder)
     reading = reading.after(habits_of(fuser))
     with (
-        temporary_folder(
-            Folder.at(output), shared=bool(scheduler)
-        ) as copy,  # Where plain files are ingested.
+        temporary_folder(Folder.at(output), shared=bool(scheduler)) as copy,
         connect(scheduler, workers) as executor,
     ):
         store = open_data(data, reading, copy, executor)

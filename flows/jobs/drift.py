@@ -1,4 +1,4 @@
-"""Compares a scheduled run with the one before it: accuracy and redundancy."""
+"""Compares a scheduled run with the one before it: its figures, and redundancy."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import InputError
+from polyfuse.core.matchers.aim import MATCHER_METRICS
+from polyfuse.core.metrics import METRICS
 from polyfuse.flows.report.document import Report, ReportTable, Section, percent, points
 from polyfuse.storage.arrays import Arrays
 from polyfuse.storage.folder import Folder
@@ -25,36 +27,47 @@ def with_drift(
     except InputError as error:
         return findings, replace(report, warnings=[*report.warnings, f"Drift is not measured: {error}"])
     now = plain(findings)
+    metric = now.get("metric", "accuracy")
+    # The interval of a matcher's rule is always that of its accuracy.
+    of_rules = "accuracy" if "task" in now else metric
+    if before.get("metric", "accuracy") != metric:  # Its figures are of something else.
+        before |= {"estimate": None, "rules": before["rules"] if "task" in now else {}}
     drift = {
         "previous": str(previous),
         "same_data": before.get("inputs") == origin["inputs"],
         "same_parameters": before.get("parameters") == origin["parameters"],
         "recommended": {"before": before.get("recommended"), "now": now.get("recommended")},
+        "metric": metric,
         "estimate": _change(before.get("estimate"), now.get("estimate")),
         "rules": {
-            name: _rule_change(before["rules"][name], rule)
+            name: _rule_change(before["rules"][name], rule, of_rules.replace("-", "_"))
             for name, rule in now.get("rules", {}).items()
             if name in before.get("rules", {})
         },
         "redundancy": redundancy,
     }
     moved = [name for name, rule in drift["rules"].items() if rule["beyond_noise"]]
-    warnings = [f"Accuracy has moved beyond noise since the run before: {', '.join(moved)}."] if moved else []
-    return {**findings, "drift": drift}, replace(
-        report, warnings=[*report.warnings, *warnings], sections=[*report.sections, _section(drift)]
-    )
+    warning = f"{_title(of_rules)} has moved beyond noise since the run before: {', '.join(moved)}."
+    warnings = [*report.warnings, *[warning] * bool(moved)]
+    sections = [*report.sections, _section(drift, of_rules)]
+    return {**findings, "drift": drift}, replace(report, warnings=warnings, sections=sections)
+
+
+def _title(metric: str) -> str:
+    title = MATCHER_METRICS.get(metric) or METRICS[metric].title
+    return title[0].upper() + title[1:]
 
 
 def _change(before: float | None, now: float | None) -> dict[str, Any]:
     return {"before": before, "now": now, "change": None if before is None or now is None else now - before}
 
 
-def _rule_change(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+def _rule_change(before: dict[str, Any], now: dict[str, Any], key: str) -> dict[str, Any]:
     """A change is beyond noise if the two 95% intervals do not meet."""
     first, second = (np.array(rule.get("interval") or [None, None], float) for rule in (before, now))
     apart = bool(first[1] < second[0] or second[1] < first[0])
     eer = {"eer": _change(before.get("eer"), now["eer"])} if "eer" in now else {}
-    return {**_change(before.get("accuracy"), now.get("accuracy")), "beyond_noise": apart, **eer}
+    return {**_change(before.get(key), now.get(key)), "beyond_noise": apart, **eer}
 
 
 def _redundancy_change(before: Arrays, now: Arrays) -> dict[str, Any] | None:
@@ -85,18 +98,22 @@ def _redundancy_change(before: Arrays, now: Arrays) -> dict[str, Any] | None:
     }
 
 
-def _section(drift: dict[str, Any]) -> Section:
-    def rate(title: str, found: dict[str, Any]) -> list[str]:
-        change = f"{points(found['change'])} points{', beyond noise' if found.get('beyond_noise') else ''}"
-        return [title, percent(found["before"]), percent(found["now"]), change]
+def _section(drift: dict[str, Any], of_rules: str) -> Section:
+    def row(metric: str, whose: str, found: dict[str, Any]) -> list[str]:
+        ends, noise = (found["before"], found["now"]), ", beyond noise" * found.get("beyond_noise", False)
+        if metric == "eer" or (metric in METRICS and METRICS[metric].percent):
+            cells = [*map(percent, ends), f"{points(found['change'])} points{noise}"]
+        else:
+            cells = [*map("{:.4g}".format, ends), f"{found['change']:+z.2g}{noise}"]
+        return [f"{_title(metric)} of {whose}", *cells]
 
     def redundancy(title: str, found: dict[str, Any]) -> list[str]:
         return [title, f"{found['before']:.3f}", f"{found['now']:.3f}", f"{found['change']:+.3f}"]
 
-    rates = {"Accuracy of the recommendation": drift["estimate"]}
-    rates |= {f"Accuracy of {name}": rule for name, rule in drift["rules"].items()}
-    rates |= {f"EER of {name}": rule["eer"] for name, rule in drift["rules"].items() if "eer" in rule}
-    rows = [rate(title, found) for title, found in rates.items() if found["change"] is not None]
+    changes = [(drift["metric"], "the recommendation", drift["estimate"])]
+    changes += [(of_rules, name, rule) for name, rule in drift["rules"].items()]
+    changes += [("eer", name, rule["eer"]) for name, rule in drift["rules"].items() if "eer" in rule]
+    rows = [row(*change) for change in changes if change[2]["change"] is not None]
     if found := drift["redundancy"]:
         rows.append(redundancy("Mean redundancy", found["mean"]))
         rows += [

@@ -1,6 +1,5 @@
 """`polyfuse enrol`: changes who is in a saved gallery."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -62,9 +61,7 @@ def enrol(
             store = open_data(data, reading.after(gallery.habits), copy, executor)
             executor.require(store.arrays.folder, MANIFEST)
             source = TemplateSource.of(store, gallery.matcher.views, gallery.columns)
-            roster = roster_of(store)
-            roster = replace(roster, labels=store.read("class")[roster.labels])
-            gallery = with_templates(gallery, executor, source, roster, home)
+            gallery = with_templates(gallery, executor, source, roster_of(store), home)
             notes.extend(store.manifest.get("notes", []))
             notes.extend(
                 f"{one['id']} failed to enrol: {one['reason']}." for one in store.manifest.get("failures", [])

@@ -10,7 +10,7 @@ from polyfuse.core.applying import with_failures
 from polyfuse.core.errors import InputError
 from polyfuse.core.identification.identifying import Identification, identify_probes
 from polyfuse.core.identification.matcher import GalleryOptions
-from polyfuse.core.identification.search_rules import SEARCH_RULES
+from polyfuse.core.identification.search_rules import DISTANCE_METRICS, SEARCH_RULES
 from polyfuse.core.identification.template_source import TemplateSource, probe_habits, require_features
 from polyfuse.core.interfaces.progress import stage
 from polyfuse.core.reduction import slices
@@ -27,6 +27,7 @@ from polyfuse.storage.store import Store
 
 _ROWS_WRITTEN = 2**16
 RuleName = Literal[tuple(SEARCH_RULES)]  # type: ignore[valid-type]
+DistanceName = Literal[DISTANCE_METRICS]  # type: ignore[valid-type]
 Fpir = Annotated[
     float | None,
     Field(gt=0, le=1, description="The share of strangers that may be named (default: 0.01; 1 names all)."),
@@ -65,7 +66,7 @@ def identify(
     workers: Workers = None,
     scheduler: Scheduler = None,
     metric: Annotated[
-        Literal["cosine", "euclidean"] | None,
+        DistanceName | None,
         Field(description="Rank by this plain distance (default: choose one on the gallery)."),
         Group.USUAL,
     ] = None,

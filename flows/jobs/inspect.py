@@ -58,6 +58,7 @@ def describe(store: Store, root: Folder, findings: list[str] | None = None) -> d
         for name in ("member", "class")
         if counts.get(_COUNTED[name])
     ]
+    details += store.manifest.get("read_as", [])
     warnings, failures = list(store.manifest.get("notes", [])), store.manifest.get("failures", [])
     if "truth" not in store:
         remedy = "give each identity a folder" if "images" in store.manifest else "pass --label or --truth"

@@ -31,6 +31,7 @@ Locations = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
 
 Data = Annotated[Locations, Field(description="A store (a path or an s3:// URI), or plain files.")]
 Output = Annotated[Location, Field(description="Where the result goes: a path or an s3:// URI."), Group.USUAL]
+DecisionsFile = Annotated[Location, Field(description="The decisions: a .csv, .csv.gz, .parquet or .zarr.")]
 Overwrite = Annotated[bool, Field(description="Replace the output if it exists."), Group.USUAL]
 Seed = Annotated[int, Field(ge=0, description="The same seed gives the same result on any cluster.")]
 Workers = Annotated[

@@ -58,7 +58,10 @@ def _of_classifiers(workspace: Workspace, data: Dataset, request: Request) -> Ou
         return _of_crowd(workspace, survey, request)
     found = evaluate_classifiers(workspace, data, request)
     findings, plots = found.findings, found.plots
-    acquired, failures = acquisition(data, findings["estimate"])
+    accuracy = findings["rules"][findings["recommended"]]["accuracy"]
+    acquired, failures = acquisition(
+        data, findings["estimate"] if findings["metric"] == "accuracy" else accuracy
+    )
     return Outcome(
         findings | acquired,
         found.fuser,

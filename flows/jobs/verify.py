@@ -15,7 +15,7 @@ from polyfuse.core.interfaces.model import Columns
 from polyfuse.flows.cluster.connecting import connect
 from polyfuse.flows.jobs.enrol import GalleryRun
 from polyfuse.flows.jobs.inputs import open_data
-from polyfuse.flows.jobs.options import Data, Location, Overwrite, Scheduler, Workers
+from polyfuse.flows.jobs.options import Data, DecisionsFile, Overwrite, Scheduler, Workers
 from polyfuse.flows.report.observer import observer
 from polyfuse.flows.report.pages.identify_changes import verification_report
 from polyfuse.storage.arrays import MANIFEST, Arrays
@@ -31,7 +31,7 @@ from polyfuse.storage.temporary import temporary_folder
 def verify(
     run: GalleryRun,
     data: Data,
-    output: Annotated[Location, Field(description="The decisions: a .csv, .csv.gz, .parquet or .zarr.")],
+    output: DecisionsFile,
     fmr: Annotated[
         float, Field(gt=0, le=1, description="The share of false claims that may be accepted."), Group.USUAL
     ] = DEFAULT_FMR,

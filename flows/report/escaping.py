@@ -65,6 +65,16 @@ def _cut(name: str, fits: Callable[[str], bool], middle: str = "") -> str:
     return keeping(bisect_left(range(1, len(name) + 1), True, key=lambda kept: not fits(keeping(kept))))
 
 
+def with_keywords(message: str) -> str:
+    """A reader names an option as a flag. Python has a keyword for it.
+
+    >>> with_keywords("Pass --reject-label, or --no-header.")
+    'Pass `reject_label`, or `header=False`.'
+    """
+    message = message.replace(" --no-header", " `header=False`")
+    return re.sub(r"(?<![^ (])--([a-z][a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", message)
+
+
 def with_flags(message: str) -> str:
     """The core names an option as `keep`, which suits Python and a form. A terminal shows the flag.
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.columns import NEGATIVE_AND_POSITIVE
+from polyfuse.core.columns import named_positive
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.interfaces.dataset import Dataset
 from polyfuse.core.metrics import METRICS, metric_of
 from polyfuse.core.metrics.metric import Goal
-from polyfuse.core.names import match_labels, names_of
+from polyfuse.core.names import match_labels
 from polyfuse.core.request import Request
 
 
@@ -75,16 +75,6 @@ def goal_of(data: Dataset, census: Census, request: Request) -> Goal:
     if obstacle := metric_of(goal).obstacle():
         raise InputError(f"The metric '{name}' does not apply: {obstacle}.")
     return goal
-
-
-def named_positive(classes: Array, named: str | None) -> int | None:
-    """Return the one of two classes that was named, or else the second of a pair such as no and yes."""
-    if named is not None:
-        if (place := int(match_labels([named.strip()], classes)[0])) < 0:
-            raise InputError(f"`positive` is {named!r}, and the classes are {listing(classes)}.")
-        return place
-    spelt = [name.lower() for name in names_of(classes)]
-    return next((at for at in (0, 1) if (spelt[1 - at], spelt[at]) in NEGATIVE_AND_POSITIVE), None)
 
 
 def _cost_matrix(classes: Array, costs: dict[tuple[str, str], float]) -> Array:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from polyfuse.core.classifiers.census import named_positive
 from polyfuse.core.classifiers.one_answer import AnswerReader
 from polyfuse.core.codes import MISSING, Array, code_dtype
+from polyfuse.core.columns import named_positive
 from polyfuse.core.compiled import kernel
 from polyfuse.core.member_outputs import Block, Outputs
 from polyfuse.core.rules import satisfies

@@ -86,7 +86,6 @@ def identify_probes(
     roster, columns = roster_of(known), column_names(known)
     source, probes = (TemplateSource.of(data, known.views, columns) for data in (known, new))
     source.require_whole()
-    roster = replace(roster, labels=known.read("class")[roster.labels])
     runner, mates = space.runner, mates_of(new, roster.labels)
     labelled = bool((mates >= 0).any())
     rules, swept = list(dict.fromkeys(asked or (SEARCH_RULES if labelled else [DEFAULT]))), dict[str, Any]()

@@ -119,7 +119,7 @@ def require_features(data: Dataset) -> None:
 
 
 def roster_of(data: Dataset) -> Roster:
-    """Group a gallery's rows by user. The roster's labels are codes into the data's classes."""
+    """Group a gallery's rows by user."""
     if "truth" not in data:
         raise InputError("The gallery must say whose each template is. Name that column with `label`.")
     truth = data.read("truth")
@@ -127,7 +127,8 @@ def roster_of(data: Dataset) -> Roster:
         raise InputError(
             f"Every gallery template needs a label; {listing(data.ids()[unlabelled])} have none."
         )
-    return Roster.of(truth)
+    roster = Roster.of(truth)
+    return replace(roster, labels=data.read("class")[roster.labels])
 
 
 def mates_of(probes: Dataset, labels: Array) -> Array:

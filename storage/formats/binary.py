@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from polyfuse.core.codes import Array
-from polyfuse.core.columns import GENERIC_HEADING, NEGATIVE_AND_POSITIVE
+from polyfuse.core.columns import GENERIC_HEADING, named_positive
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.names import match_labels, names_of
 from polyfuse.storage.formats.labels import sorted_names
@@ -66,12 +66,10 @@ def name_classes(heading: str, truth: list[str], reading: Reading, where: object
             "class, named after it. Leave other columns out with --ignore."
         )
     named = match_labels([heading, GENERIC_HEADING.sub("", heading)], classes).max()
-    if named < 0 and reading.positive is not None:
-        if (named := match_labels([reading.positive.strip()], classes)[0]) < 0:
-            raise InputError(f"--positive is {reading.positive!r}, and the classes are {listing(classes)}.")
-    elif named < 0 and tuple(map(str.lower, classes)) not in NEGATIVE_AND_POSITIVE:
+    positive = named if named >= 0 else named_positive(classes, reading.positive)
+    if positive is None:
         raise InputError(
             f"{where} has the probability of one class, which may be either of {listing(classes)}. "
             "Name it with --positive."
         )
-    return classes[::-1] if named == 0 else classes
+    return classes[::-1] if positive == 0 else classes

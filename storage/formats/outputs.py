@@ -14,11 +14,11 @@ from polyfuse.core.interfaces.dataset import block_rows
 from polyfuse.core.names import UNKNOWN, match_labels, match_names, match_outputs, names_of, recode, spelling
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
-from polyfuse.storage.formats.binary import SLACK, both_classes, name_classes
+from polyfuse.storage.formats.binary import SLACK, both_classes
+from polyfuse.storage.formats.class_columns import Header, name_class_columns
 from polyfuse.storage.formats.labels import Vocabulary, sorted_names
 from polyfuse.storage.formats.layouts import Layout, lay_out
 from polyfuse.storage.formats.member_parts import Parts
-from polyfuse.storage.formats.roles import counts_up
 from polyfuse.storage.formats.samples import Samples
 from polyfuse.storage.formats.sparse_answers import BLOCK_ANSWERS, in_order, is_sparse, write_answers
 from polyfuse.storage.formats.tables import (
@@ -31,7 +31,7 @@ from polyfuse.storage.formats.tables import (
     named_tables,
     without_truth,
 )
-from polyfuse.storage.formats.text import as_text, is_blank, is_number, values_of
+from polyfuse.storage.formats.text import as_text, is_blank, values_of
 from polyfuse.storage.reading import Reading
 from polyfuse.storage.spill import Rows, Spill
 from polyfuse.storage.store import Store, StoreWriter
@@ -44,10 +44,8 @@ _HABITS = {"reject_label", "failure_code", "positive"}
 class _Source:
     """What one table gave."""
 
-    path: Source
+    header: Header
     members: slice | None  # None if each row names its member.
-    headings: tuple[str, ...]  # Of its class columns. One alone stands for two classes.
-    has_header: bool
     confident: bool  # Its labels come with confidences.
     classes: Array | None = None  # Where those go, once all classes are known.
 
@@ -121,10 +119,8 @@ class _Outputs:
         if layout.is_binary and (layout.members[1:] or not table.has_header or table.part):
             headings = ("",)  # They name no class.
         source = _Source(
-            table.path,
+            Header(table.path, headings, table.has_header and not table.part),
             None if long else slice(first, len(self._members)),
-            headings,
-            table.has_header and not table.part,
             bool(layout.confidences),
         )
         self._sources.append(source)
@@ -194,11 +190,12 @@ class _Outputs:
                 f"{samples.listing(silent)}."
             )
         known = samples.truth.used(kept)[0]
-        columns = self._name_class_columns(known)
+        headers = [source.header for source in self._sources]
+        columns = name_class_columns(headers, known, self._reading, samples.notes)
         classes = samples.write(writer, kept, [name for names in columns.values() for name in names])
         places = {headings: match_labels(names, classes) for headings, names in columns.items()}
         for source in self._sources:
-            source.classes = places.get(source.headings)
+            source.classes = places.get(source.header.headings)
         n_scores = len(classes) if columns else 0
         limits.SCORES_PER_SAMPLE.check(len(self._members) * n_scores, "The data")
         others, codes = self._code_labels(classes, len(known), int(kept.sum()))
@@ -216,13 +213,13 @@ class _Outputs:
             gaps: dict[str, Any] = {"has_missing": True, "whole_scores": True}
         else:
             gaps = self._write_outputs(writer, kept, codes, polarity, n_scores, probabilities)
-        read_as = [
+        writer.details["read_as"] = [
             f"{listing(files, 3)}: read as {layout}{', in each file' * (len(files) > 1)}."
             for layout, files in self._read_as.items()
         ]
-        notes = list(dict.fromkeys(samples.notes + read_as))
+        notes = list(dict.fromkeys(samples.notes))
         habits = self._reading.model_dump(include=_HABITS, exclude_defaults=True) | {"roles": samples.roles}
-        habits["binary"] = all(len(source.headings) == 1 for source in self._sources)
+        habits["binary"] = all(len(header.headings) == 1 for header in headers)
         return writer.publish("outputs", probabilities=probabilities, **gaps, notes=notes, reading=habits)
 
     def _polarity(self) -> Array:
@@ -234,51 +231,6 @@ class _Outputs:
         polarity = np.ones(len(self._members), np.int8)
         polarity[places] = -1
         return polarity
-
-    def _name_class_columns(self, truth: list[str]) -> dict[tuple[str, ...], list[str]]:
-        """Return the classes under each distinct header, spelled as the truth or an earlier file does."""
-        named: dict[tuple[str, ...], list[str]] = {}
-        expected = list(dict.fromkeys([*self._earlier, *truth]))
-        known = expected.copy()
-        for source in self._sources:
-            if not source.headings or source.headings in named:
-                continue
-            if len(source.headings) == 1:
-                names = named[source.headings] = name_classes(
-                    *source.headings, truth, self._reading, source.path
-                )
-                self.samples.notes.append(f"Single probabilities were read as those of class {names[1]!r}.")
-                continue
-            names = list(map(spelling, source.headings))
-            if not source.has_header and len(names) in (len(self._earlier), len(truth)):
-                names = names_of(
-                    sorted_names(self._earlier if len(names) == len(self._earlier) else truth)[0]
-                )
-                self.samples.notes.append("Class columns without names were taken to be in sorted order.")
-            places = match_labels(names, known)
-            names = [known[place] if place >= 0 else name for name, place in zip(names, places, strict=True)]
-            check_distinct(names, f"Class columns in {source.path}")
-            if truth:
-                self._check_class_columns(source, names, expected)
-            named[source.headings] = names
-            known += [name for name, place in zip(names, places, strict=True) if place < 0]
-        return named
-
-    def _check_class_columns(self, source: _Source, names: list[str], truth: list[str]) -> None:
-        classes = set(truth)
-        strange = [name for name in names if name not in classes]
-        by_position = counts_up(names) and len(names) == len(truth)
-        not_numbers = all(map(is_number, truth)) and not all(map(is_number, strange))
-        if strange and (strange == names or by_position or not_numbers):
-            raise InputError(
-                f"{source.path} has scores in the columns {listing(names)}, but the classes are "
-                f"{listing(sorted_names(truth)[0])}. Give a member one column of labels, or a column for "
-                "each class, named after it. Leave other columns out with --ignore."
-            )
-        if strange:
-            self.samples.notes.append(
-                f"No sample is of these classes, which have scores: {listing(strange)}."
-            )
 
     def _code_labels(self, classes: Array, n_true: int, n_rows: int) -> tuple[Array, Array]:
         """Return the labels that are no class, and the stored code of everything that members said."""
@@ -408,4 +360,4 @@ class _Outputs:
         cells = np.sort(rows.astype(np.int64) * labels.shape[1] + members)
         twice = np.append(cells[1:][cells[1:] == cells[:-1]], cells[labels.ravel()[cells] != UNKNOWN])
         for row, member in (divmod(cell, labels.shape[1]) for cell in twice[:1]):
-            raise InputError(self._twice(source.path, first_row, row, member))
+            raise InputError(self._twice(source.header.path, first_row, row, member))

@@ -10,19 +10,19 @@ import pyarrow.compute as pc
 
 from polyfuse.core.codes import MISSING, Array, code_dtype
 from polyfuse.core.errors import InputError, listing
-from polyfuse.core.names import ABSENT_WORDS, recode
+from polyfuse.core.names import recode
 from polyfuse.core.reduction import slices
 from polyfuse.storage import limits
 from polyfuse.storage.formats.by_column import by_title, look_up, write_by
-from polyfuse.storage.formats.labels import Vocabulary, near_twins, sorted_names
+from polyfuse.storage.formats.labels import near_twins, sorted_names
 from polyfuse.storage.formats.roles import (
     ROW_NUMBERS,
     Roles,
     assign_roles,
     check_options,
-    distinct_cells,
     holds_numbers,
 )
+from polyfuse.storage.formats.shared_column import SharedColumn
 from polyfuse.storage.formats.tables import Block, Table, open_table
 from polyfuse.storage.formats.text import (
     Column,
@@ -30,7 +30,6 @@ from polyfuse.storage.formats.text import (
     column_of,
     flags,
     is_blank,
-    is_number,
     strings,
     values_of,
 )
@@ -44,56 +43,9 @@ Extra = Literal["add", "skip", "refuse"]  # What becomes of an id that no earlie
 _SAME_SAMPLES = "All files must be about the same samples. If that column holds no ids, pass --ignore."
 _LOOKUP_BYTES = 2**26  # Every lookup hashes all ids anew, so one serves many blocks.
 _ID_ROWS = 2**17
-_MANY_NAMES, _FEW_COLUMNS = 2**18, 20
+_FEW_COLUMNS = 20
 _PADDING = r"^0+|\.0$"
 _SUMMARY = re.compile("(grand )?totals?|sum|mean|average", re.I)
-
-
-class _Shared:
-    """A column that any file may have, and on which all must agree."""
-
-    def __init__(self, what: str, limit: limits.Limit = limits.IDENTITIES) -> None:
-        self.what, self.vocabulary = what, Vocabulary(limit, f"The column of {what}s")
-        self.is_given = False
-        self._limit, self._is_counted = limit, False
-        self._codes = np.empty(0, np.int32)
-
-    def first(self, n_rows: int) -> Array:
-        if n_rows > len(self._codes):
-            more = max(n_rows - len(self._codes), len(self._codes) // 2)
-            self._codes = np.append(self._codes, np.full(more, MISSING, np.int32))
-        return self._codes[:n_rows]
-
-    def count_ahead(self, table: Table, column: int) -> None:
-        """Naming millions of classes is slow and counting them is quick, so too many are refused first."""
-        if len(self.vocabulary.names) > _MANY_NAMES and not self._is_counted:
-            self._is_counted, cells = True, distinct_cells(table, [column])[1][column]
-            self._limit.check(int(np.sum(~is_blank(cells))), f"{table}, column {table.names[column]!r},")
-
-    def update(self, rows: Rows, column: Column) -> tuple[int, str] | None:
-        """Take over the cells that are not empty. Return the first row that disagrees, and how."""
-        self.is_given = True
-        new = self.vocabulary.encode(column)
-        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        codes, filled = self.first(rows.max() + 1), new != MISSING
-        rows, new = rows[filled], new[filled]
-        unset = codes[rows] == MISSING
-        codes[rows[unset]] = new[unset]
-        for at in np.flatnonzero(codes[rows] != new)[:1]:
-            names = self.vocabulary.names
-            return rows[at], f"the {self.what} {names[new[at]]!r}, and elsewhere {names[codes[rows[at]]]!r}"
-        return None
-
-    def used(self, kept: Array) -> tuple[list[str], Array]:
-        """Return the names that these rows have, and the rows' codes into them."""
-        codes, names = self.first(len(kept))[kept], self.vocabulary.names
-        used = np.bincount(codes[codes >= 0], minlength=len(names)) > 0
-        absent = [at for at, name in enumerate(names) if name.lower() in ABSENT_WORDS]
-        n_numbers = sum(is_number(name) and name.lower() != "nan" for name in names) if absent else 0
-        if n_numbers + len(absent) == len(names):
-            used[absent] = False  # Among numbers, NA is no name.
-        places = np.where(used, np.cumsum(used) - 1, MISSING).astype(np.int32)
-        return [names[at] for at in np.flatnonzero(used)], recode(codes, places)
 
 
 class Samples:
@@ -103,8 +55,8 @@ class Samples:
         self.n_rows = 0
         self.notes: list[str] = []
         self.roles: dict[str, str] = {}  # Of the columns that options named, for tomorrow's files.
-        self.truth, self._groups = _Shared("label", most_classes), _Shared("group")
-        self._by, self._times = _Shared(by_title(reading)), _Shared("time")
+        self.truth, self._groups = SharedColumn("label", most_classes), SharedColumn("group")
+        self._by, self._times = SharedColumn(by_title(reading)), SharedColumn("time")
         self._reading = reading
         self._first: Table | None = None
         self._ids: Column = None

@@ -7,7 +7,8 @@ import numpy as np
 from polyfuse.core.codes import Array
 from polyfuse.core.errors import listing
 from polyfuse.storage import limits
-from polyfuse.storage.formats.score_sheets import Names, Sheet, blank
+from polyfuse.storage.formats.score_cells import room_for
+from polyfuse.storage.formats.score_sheets import Names, Sheet
 from polyfuse.storage.formats.score_subjects import Subjects
 
 _BELOW = 1e-4  # Of the scores' range: enough to survive any scaling, and too little to change a sum.
@@ -19,7 +20,7 @@ def as_matrix(sheet: Sheet, names: Names, unlisted: Array | None = None) -> Shee
         return sheet
     shape = len(names.probe.names), len(names.reference.names)
     limits.SAMPLES.check(shape[0] * shape[1], f"As a matrix of probes and references, {sheet.source}")
-    scores = blank(shape, np.float64)
+    scores = room_for(shape, np.float64)
     scores[:] = np.nan if unlisted is None else unlisted[:, None]
     scores[sheet.probes, sheet.references] = sheet.scores
     rows, columns = (np.flatnonzero(np.bincount(codes)) for codes in (sheet.probes, sheet.references))

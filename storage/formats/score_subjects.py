@@ -8,8 +8,9 @@ from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.names import UNKNOWN, match_names
 from polyfuse.storage.formats.labels import Vocabulary
+from polyfuse.storage.formats.score_cells import Cells, check_filled, read_columns
 from polyfuse.storage.formats.score_layouts import ScoreLayout
-from polyfuse.storage.formats.score_sheets import Cells, Names, Sheet, check_filled, read_columns
+from polyfuse.storage.formats.score_sheets import Names, Sheet
 
 
 @dataclass(frozen=True)

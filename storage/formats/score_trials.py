@@ -7,7 +7,8 @@ import numpy as np
 
 from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.errors import InputError
-from polyfuse.storage.formats.score_sheets import NONE, Names, Sheet
+from polyfuse.storage.formats.score_cells import NONE
+from polyfuse.storage.formats.score_sheets import Names, Sheet
 
 
 def check_repeats(sheet: Sheet, names: Names, notes: list[str]) -> Sheet:

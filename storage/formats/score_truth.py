@@ -9,17 +9,10 @@ from polyfuse.core.errors import InputError, listing
 from polyfuse.core.names import spelling
 from polyfuse.storage.formats.labels import Vocabulary
 from polyfuse.storage.formats.roles import has_fractions, holds_numbers, word
+from polyfuse.storage.formats.score_cells import NONE, Cells, check_filled, read_columns
 from polyfuse.storage.formats.score_columns import DistinctCells, name_list_columns
 from polyfuse.storage.formats.score_layouts import ScoreLayout
-from polyfuse.storage.formats.score_sheets import (
-    NONE,
-    Cells,
-    Names,
-    Sheet,
-    check_filled,
-    read_columns,
-    turn_to_suit,
-)
+from polyfuse.storage.formats.score_sheets import Names, Sheet, turn_to_suit
 from polyfuse.storage.formats.score_subjects import add_truth
 from polyfuse.storage.formats.score_trials import are_aligned
 from polyfuse.storage.formats.score_words import are_kinds

@@ -31,10 +31,11 @@ from polyfuse.storage.formats.labels import typed_names
 from polyfuse.storage.formats.member_parts import Parts
 from polyfuse.storage.formats.roles import check_options
 from polyfuse.storage.formats.score_by import by_probe, by_trial, one_by_probe
+from polyfuse.storage.formats.score_cells import NONE
 from polyfuse.storage.formats.score_checks import check_polarity, clean, polarities
 from polyfuse.storage.formats.score_layouts import ScoreLayout, check_probes, lay_out, with_roles
 from polyfuse.storage.formats.score_lists import as_matrix, complete_lists, with_unlisted_mates
-from polyfuse.storage.formats.score_sheets import NONE, Names, Sheet, read_sheets
+from polyfuse.storage.formats.score_sheets import Names, Sheet, read_sheets
 from polyfuse.storage.formats.score_subjects import Subjects, find_subjects
 from polyfuse.storage.formats.score_trials import check_repeats, join_trials, places_of
 from polyfuse.storage.formats.score_truth import read_truth, trial_words
@@ -97,7 +98,7 @@ def ingest_scores(paths: Sequence[str | Source], reading: Reading, writer: Store
     if linked and subjects and any(len(sheet.mated) for sheet in sheets):
         writer.details["subjects_linked"] = True
     writer.details |= reading.model_dump(include={"subject_pattern"}, exclude_none=True)
-    notes += _read_as(layouts, truths, names, subjects, reading)
+    writer.details["read_as"] = _read_as(layouts, truths, names, subjects, reading)
     if guessing := [
         name for at, name in enumerate(members) if check_polarity(name, polarity[at], *survey.examples(at))
     ]:

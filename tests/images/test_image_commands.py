@@ -74,6 +74,9 @@ def test_evaluate_counts_failures_as_errors_and_apply_reads_images(polyfuse, eye
     assert summary["acquisition"]["accuracy_with_failures"] == pytest.approx(
         summary["estimate"] * 30 / 33, abs=0.02
     )
+    by_loss = ("--metric", "log-loss", "--folds", 2, "--rules", "vote", "-o", tmp_path / "by-loss")
+    summary = polyfuse("evaluate", eyes, "--kind", "iris", *by_loss).summary
+    assert 0.8 < summary["acquisition"]["accuracy_with_failures"] < 30 / 33 + 1e-9
 
     probes = drawings.write_folder(tmp_path / "new", drawings.eye, [4], [10, 11]) / "004"
     shutil.copy(eyes / FAILURES[0], probes)

@@ -233,7 +233,7 @@ def test_an_array_is_refused_from_its_header(refused, monkeypatch, shape, what):
 
 
 def test_too_many_classes_are_counted_before_they_are_named(read, refused, tiny_blocks, monkeypatch):
-    monkeypatch.setattr("polyfuse.storage.formats.samples._MANY_NAMES", 10)
+    monkeypatch.setattr("polyfuse.storage.formats.shared_column._MANY_NAMES", 10)
     monkeypatch.setattr("polyfuse.storage.limits.IDENTITIES", replace(limits.IDENTITIES, most=50))
     lines = ["label,a", ",0.5", *(f"c{n},0.5" for n in range(200))]
     refused("column 'label', has at least 200 classes", "features", "\n".join(lines))

@@ -65,15 +65,15 @@ def test_a_key_labels_pairs_in_any_order(read, tiny_blocks, scores, key):
     ):
         assert trials_of(store) == expected()
         assert store.shape("group_name") == (12,)
-    assert store.manifest["notes"][-1].endswith("; mated by key.txt.")
+    assert store.manifest["read_as"][0].endswith("; mated by key.txt.")
 
 
 def test_the_reading_is_said_in_a_line(read):
     store = read("scores", {"a.txt": lines(TRIALS, "{s} {e} {t}")}, truth=lines(TRIALS, "{m} {e} {t}"))
-    assert store.manifest["notes"] == ["'a.txt': read as score, probe, reference; mated by y.csv."]
+    assert store.manifest["read_as"] == ["'a.txt': read as score, probe, reference; mated by y.csv."]
     store = read("scores", {"a.csv": lines(TRIALS, "{e},{t},{s},{m},x", "left,right,sc,lab,note")})
     said = "read as probe ('left'), reference ('right'), score ('sc'), label ('lab'), unused ('note')"
-    assert said in store.manifest["notes"][0]
+    assert said in store.manifest["read_as"][0]
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_a_crowds_answers_are_a_long_table(read, heading, options):
         "outputs", saved(pd.concat(rows)), truth=saved(frame(task=IDS, label=TRUTH)[::-1]), **options
     )
     assert decoded(store, "labels") == SAID.T[::-1].tolist()
-    assert "a row per sample and member" in store.manifest["notes"][-1]
+    assert "a row per sample and member" in store.manifest["read_as"][0]
 
 
 def test_a_member_may_be_called_judge(read):

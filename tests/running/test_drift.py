@@ -63,6 +63,28 @@ def test_verification_runs_which_have_no_accuracy_drift_in_their_eer(tmp_path):
     assert report.sections[-1].blocks[1].rows == [["EER of sum", "1.0%", "4.0%", "+3.0 points"]]
 
 
+@pytest.mark.parametrize("earlier", ["log-loss", "accuracy"])
+def test_drift_is_in_the_metric_that_was_asked_for(tmp_path, earlier):
+    def judged(metric, loss):
+        rule = {"accuracy": 0.9, "log_loss": loss, "interval": [loss - 0.02, loss + 0.02]}
+        return {"metric": metric, "estimate": loss, "rules": {"mean": rule}}
+
+    before = Folder.at(tmp_path / "before")
+    with write_run(before, overwrite=False) as run:
+        run.publish({**judged(earlier, 0.3), **ORIGIN}, "")
+    with write_run(Folder.at(tmp_path / "now"), overwrite=False) as run:
+        _, report = with_drift(judged("log-loss", 0.5), Report("", ""), run, ORIGIN, before)
+    _, *tables = report.sections[-1].blocks
+    if earlier == "accuracy":
+        assert (report.warnings, tables) == ([], [])
+    else:
+        assert report.warnings == ["Log loss has moved beyond noise since the run before: mean."]
+        assert tables[0].rows == [
+            ["Log loss of the recommendation", "0.3", "0.5", "+0.2"],
+            ["Log loss of mean", "0.3", "0.5", "+0.2, beyond noise"],
+        ]
+
+
 def test_a_damaged_earlier_run_costs_only_the_comparison(tmp_path):
     before = Folder.at(tmp_path / "before")
     with write_run(before, overwrite=False) as run:

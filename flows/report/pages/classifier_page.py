@@ -174,7 +174,7 @@ def _saved_section(found: Findings) -> Section:
             [name, f"{weight:z.3f}"] for name, weight in sorted(weights.items(), key=lambda pair: -pair[1])
         ]
         blocks.append(ReportTable(["Member", "Weight"], rows, leading=range(10)))
-    elif kept:
+    elif 0 < len(kept) < found["data"]["members"]:
         blocks.append(ReportTable(["Member"], [[name] for name in kept], leading=range(10)))
     return Section("What was saved", blocks, unfolded=True)
 
@@ -210,9 +210,8 @@ def _mistake_section(plots: Plots) -> Section:
         for id_, truth, label, confidence in zip(*columns, strict=True)
     ]
     note = (
-        f"mistakes.csv lists {counted(len(plots.mistakes['id']), 'sample')} that went wrong while "
-        "held out. The most "
-        "confident come first: a wrong true label is likeliest among them."
+        f"mistakes.csv lists {counted(len(plots.mistakes['id']), 'sample')} that went wrong while held out. "
+        "The most confident come first: a wrong true label is likeliest among them."
     )
     table = ReportTable(["Sample", "True class", "Decision", "Confidence"], rows, leading=range(5))
     return Section("Mistakes", [note, table] if rows else ["No held-out sample went wrong."], unfolded=True)
@@ -244,9 +243,8 @@ def _member_sections(found: Findings) -> list[Section]:
         shown = found["selection"][: max(min(2 * n_kept, _MOST_MEMBERS), n_kept)]
         note = (
             "Members are chosen anew inside every split; Picked is the share of splits that chose one. "
-            "The cost of losing a member is how much worse the figure gets when it goes missing "
-            "after fitting. "
-            "Substitutes are the members left out that repeat it most, with their redundancy."
+            "The cost of losing a member is how much worse the figure gets when it goes missing after "
+            "fitting. Substitutes are the members left out that repeat it most, with their redundancy."
         )
         rows = [_member_row(member, found["metric"]) for member in shown]
         table = ReportTable(

@@ -106,21 +106,17 @@ def warnings(found: Findings) -> list[str]:
         )
     if order := found.get("order"):
         metric = found["metric"]
+        shuffled = f"{figure(metric, found['estimate'])} ({figures(metric, order['shuffled'])})"
+        forward = f"{figure(metric, order['estimate'])} ({figures(metric, order['interval'])})"
         said.append(
-            f"The rows' order matters: along it, {some_names(order['members'], 3)} did unevenly. On "
-            "samples like "
-            f"all of these, expect {figure(metric, found['estimate'])} "
-            f"({figures(metric, order['shuffled'])}). If "
-            f"the order is time, expect {figure(metric, order['estimate'])} "
-            f"({figures(metric, order['interval'])}) "
-            "in the next period. The verdict's interval spans both. Say which holds with --time "
-            "COL or --no-time."
+            f"The rows' order matters: along it, {some_names(order['members'], 3)} did unevenly. On samples "
+            f"like all of these, expect {shuffled}. If the order is time, expect {forward} in the next "
+            "period. The verdict's interval spans both. Say which holds with --time COL or --no-time."
         )
     if data["groups"] and data["groups"] < _FEW_GROUPS and data["samples"] > _HUGE_GROUP * data["groups"]:
         said.append(
-            f"There are only {data['groups']} groups, and they are large, so the intervals are "
-            "wide. If they are "
-            "categories and no subjects, pass that column as --by."
+            f"There are only {data['groups']} groups, and they are large, so the intervals are wide. "
+            "If they are categories and no subjects, pass that column as --by."
         )
     if data["kind"] == "features" and len((found["diversity"] or {}).get("constant", ())) == data["members"]:
         said.append("Every member gives one constant answer: the features never vary, or tell nothing apart.")
@@ -201,9 +197,8 @@ def _granted(found: Findings) -> str:
     )
     if measure != "accuracy":
         return said + (
-            f"The fuser says {positive} from a probability of {promise['threshold']:.6g}. In "
-            f"{tested}, that gave "
-            f"a recall of {percent(promise['seen_recall'])} and a precision of "
+            f"The fuser says {positive} from a probability of {promise['threshold']:.6g}. In {tested}, that "
+            f"gave a recall of {percent(promise['seen_recall'])} and a precision of "
             f"{percent(promise['seen_precision'])}."
         )
     said += (

@@ -25,11 +25,12 @@ def decisions_report(applied: Application) -> Report:
     if strange := applied.figures.get("samples_of_unknown_classes"):
         warnings.append(
             f"The true class of {counted(int(strange['value']), 'sample')} was never evaluated. "
-            "Their decisions "
-            "are wrong, whatever the confidence."
+            "Their decisions are wrong, whatever the confidence."
         )
     rows = [_figure_row(name, figure) for name, figure in applied.figures.items()]
-    table = ReportTable(["Figure", "Here", "Here, 95%", "Expected", "Expected, 95%"], rows)
+    columns = zip(["Figure", "Here", "Here, 95%", "Expected", "Expected, 95%"], *rows, strict=True)
+    filled = [column for column in columns if any(column[1:])]
+    table = ReportTable([column[0] for column in filled], list(zip(*filled, strict=True))[1:])
     report = Report(
         "Decisions",
         f"Decided on {counted(counts['samples'], 'sample')}, and rejected {counts['rejected']:,} of them.",

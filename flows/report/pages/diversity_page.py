@@ -30,9 +30,9 @@ def diversity_report(diversity: Diversity) -> Report:
         details.append("To learn what dropping members costs in accuracy, run evaluate with --keep.")
     if duplicates := findings["duplicates"]:
         groups = [some_names(group, 4, " = ") for group in duplicates]
-        warnings = [*warnings, f"Identical outputs: {some_names(groups, 5)}."]
+        warnings.append(f"Identical outputs: {some_names(groups, 5)}.")
     if findings["constant"]:
-        warnings = [*warnings, f"Always the same answer, or none: {some_names(findings['constant'])}."]
+        warnings.append(f"Always the same answer, or none: {some_names(findings['constant'])}.")
     sections = [replace(section, headline=position < 2) for position, section in enumerate(sections)]
     return Report(
         f"Diversity of {len(findings['accuracy']):,} members", _verdict(findings), details, warnings, sections
