@@ -17,6 +17,10 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/polyfuse demo --track --overwrite -o runs/demo
 
+# The tests start hundreds of processes, which should neither compile the source anew nor spin idle threads.
+test: export PYTHONDONTWRITEBYTECODE :=
+test: export OPENBLAS_NUM_THREADS := 1
+test: export OMP_NUM_THREADS := 1
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 

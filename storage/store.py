@@ -54,7 +54,7 @@ class Store(Dataset):
     The manifest of outputs says whether the scores are `probabilities`, if it `has_missing` labels, and
     whether members give `whole_scores`: for every class or for none.
     Its `reading` holds the options that tomorrow's files will need too.
-    The manifest may hold `notes`, which are sentences about how the files were read, and `failures`
+    The manifest may hold `read_as`, a line on each layout of the files; `notes`, which warn; and `failures`
     to acquire, each with `id`, `label` and `reason`. A failure has no row.
     """
 
@@ -149,13 +149,6 @@ class StoreWriter(RowWriter):
         self.details: dict[str, Any] = {}  # For the manifest, beside those given to `publish`.
         self._hashes: dict[str, Any] = defaultdict(hashlib.sha256)
         super().__init__(Arrays(root / self.version))
-
-    def create(
-        self, name: str, shape: Sequence[int], dtype: Any, dimensions: Sequence[str], chunks: Sequence[int]
-    ) -> None:
-        """Declare an array that tasks fill through `arrays`. Give `publish` what determines its content."""
-        self._declare(name, shape, np.dtype(dtype), dimensions)
-        self.arrays.create(name, shape, dtype, dimensions, chunks)
 
     def put(self, name: str, values: Array, dimensions: Sequence[str]) -> None:
         self._declare(name, values.shape, values.dtype, dimensions)

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import tarfile
@@ -14,6 +15,7 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true"
 )
 os.environ.pop("PREFECT_API_URL", None)
+gc.set_threshold(200_000)  # As in the command: imports and compiled kernels make millions of lasting objects.
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
