@@ -90,7 +90,7 @@ def _factorize_frame(frame: Any) -> tuple[Array, Array]:
 
 
 def factorize(values: Array) -> tuple[Array, Array]:
-    """Return codes, and the sorted labels that they stand for. The codes may share memory with `values`.
+    """Return codes, and the sorted labels that they stand for.
 
     >>> [part.tolist() for part in factorize(np.array([1, -1, np.nan, 1]))]
     [[1, 0, -2, 1], [-1.0, 1.0]]

@@ -1,7 +1,7 @@
 """What is settled on a small sample of a split's training rows: heads, the best member, and recency."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -46,23 +46,28 @@ class LateHead:
     """The head of a rule that was fitted on these rows. It is fitted on first use: `predict` needs none."""
 
     def __init__(self, rule: Rule, state: State, outputs: Outputs, training: Training) -> None:
-        totals = np.bincount(training.truth, training.weights, rule.setting.n_classes)
-        prior, n_rows = totals / totals.sum(), round(totals.sum())
-        self._fit: Callable[[], Head] = partial(Head.after, prior, n_rows)
-        if rule.calibrated:
-            return
-        chances = chances_by_class(np.bincount(training.truth, None, len(totals)), rule.setting, rule.needs)
-        rows = np.flatnonzero(is_rehearsed(training, chances))
-        rehearsal = rehearsal_of([(outputs.rows(rows), training.take(rows))], chances)
-        self._fit = partial(fit_head, rule, state, rehearsal, prior, n_rows)
+        self._head: Head | Callable[[], Head] = partial(_head_of, rule, state, outputs, training)
 
-    @cached_property
+    @property
     def fitted(self) -> Head:
-        return self._fit()
+        if callable(head := self._head):
+            head = self._head = head()  # That lets go of the rows.
+        return head
 
     def __getstate__(self) -> dict[str, Head]:
         """A pickle holds the head, and none of the rows."""
-        return {"fitted": self.fitted}
+        return {"_head": self.fitted}
+
+
+def _head_of(rule: Rule, state: State, outputs: Outputs, training: Training) -> Head:
+    sizes, totals = (
+        np.bincount(training.truth, own, rule.setting.n_classes) for own in (None, training.weights)
+    )
+    rows = np.flatnonzero(
+        is_rehearsed(training, chances := chances_by_class(sizes, rule.setting, rule.needs))
+    )
+    rehearsal = rehearsal_of([(outputs.rows(rows), training.take(rows))], chances)
+    return fit_head(rule, state, rehearsal, totals / totals.sum(), round(totals.sum()))
 
 
 def with_head(

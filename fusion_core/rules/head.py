@@ -43,11 +43,6 @@ class Head:
         """Return a head that takes the scores' shares for probabilities."""
         return cls(prior, _AS_GIVEN, np.zeros(len(prior)), doubt, None, by_scores)
 
-    @classmethod
-    def after(cls, prior: Array, n_rows: int) -> Self:
-        """Return the plain head of a rule that has trained on so many rows."""
-        return cls.plain(prior, 1 / (n_rows + 2) ** 1.5)
-
     def decide(self, rule: Rule, state: State, outputs: Outputs) -> tuple[Picks, Array]:
         """Return the decisions, and probabilities[sample, class].
 
@@ -79,7 +74,7 @@ class Head:
 
 def fit_head(rule: Rule, state: State, rehearsal: Rehearsal, prior: Array, n_rows: int) -> Head:
     """Calibrate on training rows, each scored as if it had not trained."""
-    head, goal = Head.after(prior, n_rows), rule.goal
+    head, goal = Head.plain(prior, 1 / (n_rows + 2) ** 1.5), rule.goal
     outputs, training, weights = rehearsal
     if rule.calibrated and goal.is_accuracy:
         return head
