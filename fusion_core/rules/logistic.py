@@ -50,6 +50,19 @@ def fit_logistic(features: Any, truth: Array, weights: Array, n_classes: int) ->
     This is the fit of scikit-learn's `LogisticRegression()`. That one warns when it stops early, and edits
     the process's warning filters as it goes, which threads then leave changed.
     """
+    n_rows, width = features.shape
+    if width <= 2 * n_rows or width * n_classes < n_rows**2:
+        return _solve(features, truth, weights, n_classes)
+    # The slopes lie in the span of the rows. With few rows, the solver is spared most of its parameters.
+    products = features.astype(float) @ features.T
+    squares, axes = np.linalg.eigh(products if isinstance(products, np.ndarray) else products.toarray())
+    spanning = squares > 1e-9 * squares[-1]
+    axes, lengths = axes[:, spanning], np.sqrt(squares[spanning])
+    slopes, intercepts = _solve(axes * lengths, truth, weights, n_classes)
+    return features.T @ (axes / lengths @ slopes), intercepts
+
+
+def _solve(features: Any, truth: Array, weights: Array, n_classes: int) -> tuple[Array, Array]:
     from scipy.optimize import minimize
 
     slopes, intercepts = np.zeros((features.shape[1], n_classes)), np.full(n_classes, -np.inf)

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.optimize  # noqa: F401 (importing it adds filters for its own warnings)
+from scipy.sparse import csr_array
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from polyfuse.core.matchers import calibration
@@ -23,6 +25,18 @@ def test_calibration_is_weighted_logistic_regression(prior):
     peer.fit(np.hstack([mated, others]).T / scale, np.arange(1200) < 300, sample_weight=shares)
     assert weights == pytest.approx(peer.coef_[0] / scale, rel=1e-5)
     assert offset == pytest.approx(peer.intercept_[0] - np.log(prior / (1 - prior)), rel=1e-5)
+
+
+@pytest.mark.parametrize("as_given", [np.asarray, csr_array])
+@pytest.mark.parametrize("n_classes", [2, 20])
+def test_a_fit_on_few_wide_rows_is_scikit_learns(as_given, n_classes):
+    rng, truth = np.random.default_rng(0), np.arange(40) % n_classes
+    features, weights = 1.0 * (rng.random((40, 900)) < 0.05), rng.integers(1, 4, 40)
+    features[-1] = features[0]
+    slopes, intercepts = logistic.fit_logistic(as_given(features), truth, weights, n_classes)
+    peer = LogisticRegression(tol=1e-10, max_iter=1000).fit(features, truth, weights)
+    new = 1.0 * (rng.random((50, 900)) < 0.05)
+    assert softmax(new @ slopes + intercepts, axis=1) == pytest.approx(peer.predict_proba(new), abs=5e-3)
 
 
 def test_fits_in_threads_neither_warn_nor_touch_the_filters(monkeypatch):
