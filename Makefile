@@ -22,7 +22,7 @@ test: export PYTHONDONTWRITEBYTECODE :=
 test: export OPENBLAS_NUM_THREADS := 1
 test: export OMP_NUM_THREADS := 1
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The tests that need no server, with warnings as errors, on the oldest or the newest versions that
 # pyproject.toml allows. Each makes an environment of its own: make test-newest PYTHON=python3.15

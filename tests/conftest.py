@@ -21,6 +21,27 @@ settings.register_profile("quick", max_examples=30, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+# The slow files go first, so that quick ones fill the gaps at the end. The first three compile different
+# kernels. After them, those that wait for servers take turns with those that compute.
+SLOW_FILES = (
+    "cluster", "image_commands", "identify", "prefect_ui", "docs", "evaluate", "guarantees", "apply",
+    "one_machine", "real_data", "evaluate_matchers", "s3", "install",
+)  # fmt: skip
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}.py": place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Nothing that this process writes has to outlast a power cut. test_crashes.py checks the flushing."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "POLYFUSE_DATA" not in os.environ:
@@ -48,7 +69,7 @@ class InThisThread(Runner):
 @pytest.fixture(autouse=True)
 def inline_tasks(request, monkeypatch):
     """Commands run their tasks in this thread, which is far quicker, unless a test is about Dask."""
-    if request.path.parent.name != "running" and not {"dask", "servers"} & set(request.keywords):
+    if not {"dask", "servers"} & set(request.keywords):
         monkeypatch.setattr("polyfuse.flows.cluster.connecting._start", lambda *_: InThisThread())
 
 

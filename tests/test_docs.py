@@ -1,11 +1,10 @@
 """Runs each page's examples in order, in an empty folder, and the examples in the docstrings."""
 
 import doctest
-import os
 import pkgutil
 import re
+import shlex
 import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -37,16 +36,19 @@ def own_rules():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch, own_rules):
+def test_the_examples_run(page, tmp_path, monkeypatch, polyfuse, own_rules):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     names = {"__name__": "example"}
     for language, code in examples(page):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
-        else:
-            done = subprocess.run(["bash", "-euc", code], capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
+            continue
+        for line in code.splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            if program == "polyfuse":
+                polyfuse(*arguments)
+            else:
+                subprocess.run(["bash", "-euc", line], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

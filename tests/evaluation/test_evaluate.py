@@ -67,7 +67,7 @@ def test_chunks_plans_and_workers_change_no_decision(evaluate, tmp_path, rng, mo
         return plans[-1]
 
     monkeypatch.setattr(plan.TaskPlan, "of", cramped)
-    monkeypatch.setattr("polyfuse.core.interfaces.dataset.CHUNK_BYTES", 3000)
+    monkeypatch.setattr("polyfuse.core.interfaces.dataset.CHUNK_BYTES", 12_000)
     spread = evaluate(*arguments, "--workers", 3, run="spread").summary
     first = next(one for one in plans if one.passes != [[]])
     assert len(first.parts) > 4

@@ -70,9 +70,10 @@ def test_memory_and_the_command_give_the_same_summary_and_decisions(polyfuse, tm
     table, new = table_of(name), table_of(name, 50, seed=1).drop(columns="label")
     table.to_parquet(tmp_path / "data.parquet")
     new.to_parquet(tmp_path / "new.parquet")
-    options = "--kind", kind_of(name), "--keep", 2, "--seed", 3
+    settings = {"kind": kind_of(name), "keep": 2, "seed": 3} | ({"members": 8} if name == "features" else {})
+    options = [f"--{option}={value}" for option, value in settings.items()]
     done = polyfuse("evaluate", tmp_path / "data.parquet", *options, "-o", tmp_path / "command")
-    result = package.evaluate(table, kind=kind_of(name), keep=2, seed=3)
+    result = package.evaluate(table, **settings)
     assert without_execution(result.summary) == without_execution(done.summary)
     assert set(result.summary) >= BASE_KEYS
 
@@ -87,7 +88,7 @@ def test_memory_and_the_command_give_the_same_summary_and_decisions(polyfuse, tm
         dict(zarr.open_group(tmp_path / run / "results.zarr", mode="r").arrays())
         for run in ("memory", "command")
     ]
-    np.testing.assert_equal(*({key: array[...].tolist() for key, array in own.items()} for own in stored))
+    np.testing.assert_equal(*({key: array[...] for key, array in own.items()} for own in stored))
 
     polyfuse("apply", tmp_path / "memory", tmp_path / "new.parquet", "-o", tmp_path / "decisions.parquet")
     written = pl.read_parquet(tmp_path / "decisions.parquet").to_dict(as_series=False)

@@ -104,7 +104,8 @@ def test_real_eyes(polyfuse, real_data, tmp_path):
 
 def test_real_palms_across_sessions(polyfuse, real_data, tmp_path):
     sessions = [real_data / "palm" / name for name in ("session1", "session2")]
-    summary = polyfuse("identify", *sessions, "--kind", "palm", "-o", tmp_path / "run").summary
+    default_rule = "--rules", "robust-windows"
+    summary = polyfuse("identify", *sessions, "--kind", "palm", *default_rule, "-o", tmp_path / "run").summary
     assert summary["acquisition"]["accuracy_with_failures"] >= 0.997
 
 

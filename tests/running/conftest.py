@@ -2,8 +2,10 @@ import shutil
 import subprocess
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from running.processes import Process, write_features
+from simulated import noisy_labels
 
 from polyfuse.flows.cli import main
 
@@ -33,18 +35,10 @@ def endless(tmp_path_factory):
 def tall(tmp_path_factory):
     """A job with several row blocks, whose counter tables merge across tasks, and its local run."""
     folder = tmp_path_factory.mktemp("tall")
-    file = write_features(folder / "data.csv", n_rows=200_000, n_features=6)
-    arguments = [
-        "evaluate",
-        str(folder / "store"),
-        "--members",
-        "6",
-        "--replicates",
-        "4",
-        "--rules",
-        "vote,bins",
-    ]
-    assert main(["ingest", "features", str(file), "-o", str(folder / "store")]) == 0
+    labels, truth = noisy_labels(np.random.default_rng(0), 200_000, [0.7] * 6)
+    np.savez(folder / "data.npz", labels, label=truth)
+    arguments = ["evaluate", str(folder / "store"), "--replicates", "4", "--rules", "vote,bins"]
+    assert main(["ingest", "outputs", str(folder / "data.npz"), "-o", str(folder / "store")]) == 0
     assert main([*arguments, "-o", str(folder / "run")]) == 0
     return SimpleNamespace(arguments=arguments, run=folder / "run")
 

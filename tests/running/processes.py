@@ -23,11 +23,12 @@ BIN = Path(sys.executable).parent
 LIMIT = 300
 
 
-def until(condition, limit=LIMIT):
-    deadline = time.monotonic() + limit
+def until(condition):
+    start = time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
+        waited = time.monotonic() - start
+        assert waited < LIMIT, "the condition never held"
+        time.sleep(min(0.05 + waited / 10, 0.5))  # Asking often would take the time from what is waited for.
     return found
 
 
@@ -119,6 +120,10 @@ def run(*command, **settings):
         return process.finish()
 
 
+def configured_by(path):
+    return dask.config.set(dask.config.merge(dask.config.config, yaml.safe_load(path.read_text())))
+
+
 class Cluster:
     """What `deploy/cluster.sh` has started, and a client to watch it with."""
 
@@ -138,6 +143,10 @@ class Cluster:
             },
         )
 
+    def configured(self):
+        """Give the cluster's certificate to commands that run in this process."""
+        return configured_by(self.config)
+
     def scheduler_process(self):
         return psutil.Process(self.client.run_on_scheduler(os.getpid))
 
@@ -151,7 +160,7 @@ def tls_cluster(folder, workers, **environment):
     address, config = f"tls://127.0.0.1:{port}", folder / "dask.yaml"
     with Process(ROOT / "deploy/cluster.sh", folder, PORT=port, WORKERS=workers, **environment) as script:
         script.until(lambda: "Scheduler at" in script.err)
-        with dask.config.set(dask.config.merge(dask.config.config, yaml.safe_load(config.read_text()))):
+        with configured_by(config):
             security = Security()
         client = Client(address, security=security, set_as_default=False, timeout=LIMIT)
         try:

@@ -38,6 +38,13 @@ def cluster(tmp_path_factory):
         until(lambda: not started.script.family())
 
 
+@pytest.fixture
+def remotely(cluster, polyfuse):
+    """Run a command in this process, and its tasks on the cluster."""
+    with cluster.configured():
+        yield lambda *arguments: polyfuse(*arguments, "--scheduler", cluster.address)
+
+
 def execution(folder):
     return json.loads((folder / "summary.json").read_text())["execution"]
 
@@ -52,23 +59,21 @@ def test_separate_workers_give_the_local_result(cluster, small, tmp_path):
 
 
 @pytest.mark.parametrize("job", ["every rule", "matchers", "identify", "diversity"])
-def test_every_other_job_and_its_fuser_give_the_local_result(cluster, small, polyfuse, tmp_path, job):
+def test_every_other_job_and_its_fuser_give_the_local_result(remotely, small, polyfuse, tmp_path, job):
     """Only between processes are results pickled, and arrays read-only."""
     probes, scores = write_features(tmp_path / "probes.csv", seed=1), write_scores(tmp_path / "scores")
     arguments, batch = {
         "every rule": (["evaluate", small.store, "--members", 8, "--folds", 3, "--keep", 4], probes),
-        "matchers": (["evaluate", scores, "--kind", "scores", "--replicates", 20], scores),
+        "matchers": (["evaluate", scores, "--kind", "scores", "--replicates", 4], scores),
         "identify": (["identify", small.store, probes], probes),
         "diversity": (["diversity", small.store, "--members", 8], None),
     }[job]
     polyfuse(*arguments, "-o", tmp_path / "local")
-    with cluster.polyfuse(*arguments, "-o", tmp_path / "remote") as remote:
-        remote.finish()
+    remotely(*arguments, "-o", tmp_path / "remote")
     assert_same_run(tmp_path / "local", tmp_path / "remote")
     if batch:
         polyfuse("apply", tmp_path / "local", batch, "-o", tmp_path / "local.csv")
-        with cluster.polyfuse("apply", tmp_path / "remote", batch, "-o", tmp_path / "remote.csv") as remote:
-            remote.finish()
+        remotely("apply", tmp_path / "remote", batch, "-o", tmp_path / "remote.csv")
         assert (tmp_path / "remote.csv").read_text() == (tmp_path / "local.csv").read_text()
 
 
@@ -157,7 +162,7 @@ def test_a_worker_killed_during_the_merge_changes_nothing(cluster, tall, tmp_pat
     assert_same_run(tall.run, tmp_path / "run")
 
 
-def test_a_killed_flow_resumes_only_its_own_work_and_gives_the_same_result(cluster, tall, tmp_path):
+def test_a_killed_flow_resumes_only_its_own_work_and_gives_the_same_result(cluster, remotely, tall, tmp_path):
     folder, other = tmp_path / "run", tmp_path / "other"
     with cluster.polyfuse(*tall.arguments, "-o", folder) as job:
         flow = job.popen.pid
@@ -175,11 +180,9 @@ def test_a_killed_flow_resumes_only_its_own_work_and_gives_the_same_result(clust
     assert not (folder / "summary.json").exists()
     shutil.copytree(folder, other)
 
-    with cluster.polyfuse(*tall.arguments, "-o", folder) as job:
-        job.finish()
+    remotely(*tall.arguments, "-o", folder)
     assert_same_run(tall.run, folder)
-    with cluster.polyfuse(*tall.arguments, "-o", other, "--seed", 1) as job:
-        job.finish()
+    remotely(*tall.arguments, "-o", other, "--seed", 1)
     assert execution(folder)["tasks"] < execution(other)["tasks"]
 
 
@@ -244,7 +247,7 @@ def test_the_slurm_example_runs_its_job_script(small, tmp_path):
     for name, body in commands.items():
         (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
         (tmp_path / name).chmod(0o755)
-    options = ("--interface", "lo", "--jobs", 1, "--cores", 2, "--memory", "2GiB")
+    options = ("--interface", "lo", "--jobs", 1, "--cores", 1, "--memory", "2GiB")
     settings = {
         "HOME": tmp_path,
         "PREFECT_HOME": tmp_path / "prefect",

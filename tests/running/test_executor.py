@@ -10,6 +10,8 @@ from polyfuse.flows.cluster.connecting import connect
 from polyfuse.flows.cluster.workers import run_task, software
 from polyfuse.flows.report.observer import Observer, observed_by
 
+pytestmark = pytest.mark.dask
+
 
 @pytest.fixture(scope="module")
 def executor():

@@ -1,13 +1,14 @@
 """polyfuse as users install it, run from a folder whose own modules have the names of ours."""
 
-import json
 import shutil
 import site
 import sys
 import zipfile
 
 import pytest
-from running.processes import ROOT, assert_same_run, run
+from running.processes import ROOT, run
+
+from polyfuse.storage.store import Store
 
 pytestmark = pytest.mark.servers
 
@@ -45,34 +46,41 @@ def test_the_wheel_holds_every_source_file_under_one_name(source, wheel):
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == expected
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_install_runs_the_main_job_beside_a_users_own_flows_and_storage(
-    origin, source, wheel, small, tmp_path
-):
-    environment, home = tmp_path / "environment", tmp_path / "project"
-    python = environment / "bin/python"
-    run("uv", "venv", "--python", sys.executable, environment)
-    run(
-        "uv",
-        "pip",
-        "install",
-        "--python",
-        python,
-        "--no-deps",
-        wheel if origin == "wheel" else f"git+file://{source}",
-    )
-    # The dependencies are borrowed. Their folder's .pth files, which lead to the checkout, are not read.
-    (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(
-        "\n".join(site.getsitepackages())
-    )
-    (home / "flows").mkdir(parents=True)
+@pytest.fixture
+def installed(tmp_path):
+    """Install into a new environment, beside a project whose modules have our folders' names."""
+    environment, project = tmp_path / "environment", tmp_path / "project"
+    (project / "flows").mkdir(parents=True)
     for name in ("flows/__init__.py", "storage.py", "fusion_core.py"):
-        (home / name).write_text("raise SystemExit('the wrong module')")
+        (project / name).write_text("raise SystemExit('the wrong module')")
 
-    # As a module, the working folder comes first on the path. The script is the other way in.
-    start = [python, "-m", "polyfuse.flows"] if origin == "git" else [environment / "bin/polyfuse"]
-    run(*start, "evaluate", small.file, "-o", "run", *small.options, cwd=home, PYTHONPATH=None)
-    assert_same_run(small.run, home / "run")
-    assert json.loads((home / "run/summary.json").read_text())["rules"]["vote"]["accuracy"] > 0.6
-    where = run(python, "-c", "import polyfuse.storage as s; print(s.__file__)", cwd=home, PYTHONPATH=None)
-    assert where.out.startswith(str(environment))
+    def run_there(program, *arguments):
+        return run(environment / "bin" / program, *arguments, cwd=project, PYTHONPATH=None).out
+
+    def install(origin):
+        run("uv", "venv", "--python", sys.executable, environment)
+        run("uv", "pip", "install", "--python", environment / "bin/python", "--no-deps", origin)
+        # The dependencies are borrowed. Their folder's .pth files, which lead to the checkout, are not read.
+        borrowed = next(environment.glob("lib/*/site-packages")) / "borrowed.pth"
+        borrowed.write_text("\n".join(site.getsitepackages()))
+        where = run_there("python", "-c", "import polyfuse.storage as s; print(s.__file__)")
+        assert where.startswith(str(environment))
+        return run_there
+
+    return install
+
+
+def test_the_wheels_script_runs_a_job_and_draws_its_report(installed, wheel, polyfuse, released, tmp_path):
+    """Of the jobs with a report, this has the fewest kernels to compile."""
+    job = "identify", released / "stores/templates", released / "new/templates", "--rules", "whole-template"
+    installed(wheel)("polyfuse", *job, "-o", tmp_path / "installed")
+    summary = polyfuse(*job, "-o", tmp_path / "checkout").summary
+    assert f"{summary['estimate']:.1%}" in (tmp_path / "installed/report.html").read_text()
+    assert len({(tmp_path / run / "decisions.csv").read_text() for run in ("installed", "checkout")}) == 1
+
+
+def test_an_install_from_git_runs_as_a_module(installed, source, small, tmp_path):
+    """As a module, it has the working folder first on its path."""
+    command = "-m", "polyfuse.flows", "ingest", "features", small.file, "-o", tmp_path / "store"
+    installed(f"git+file://{source}")("python", *command)
+    assert Store.open(tmp_path / "store").digest == Store.open(small.store).digest

@@ -76,10 +76,8 @@ def test_a_run_contacts_nothing_beyond_loopback(small, home, tmp_path, options):
         "strace",
         "-f",
         "--seccomp-bpf",
-        "-e",
-        "trace=bind,connect,sendto,sendmsg,sendmmsg",
-        "-s",
-        0,
+        "-s0",
+        "-etrace=bind,connect,sendto,sendmsg,sendmmsg",
         "-o",
         trace,
     ]

@@ -27,6 +27,7 @@ DIALOG_NULLS = {
     **dict.fromkeys(["keep", "promise", "folds", "subspace", "scheduler", "workers"]),
     "reading": dict.fromkeys(["kind", "label", "id", "group", "truth", "reject_label", "encoding", "sheet"]),
 }
+ENDLESS = {"replicates": 5000, "members": 1000, "workers": 1}
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
@@ -246,9 +247,7 @@ def test_a_typo_is_one_message(server, small):
 
 def test_a_running_job_shows_progress_and_can_be_cancelled(page, server, endless):
     before = set(server.process.family())
-    flow_run = start_from_form(
-        page, server, "evaluate", "endless", endless.store, ["vote"], replicates=5000, members=1000
-    )
+    flow_run = start_from_form(page, server, "evaluate", "endless", endless.store, ["vote"], **ENDLESS)
     until(lambda: any(found["type"] == "progress" for found in server.api.of_run("artifacts", flow_run)))
     page.goto(f"{server.url}/v2/runs/flow-run/{flow_run}")
     page.get_by_role("button", name="Open menu").first.click()
@@ -336,17 +335,8 @@ def test_changes_that_meet_in_the_database_all_go_through(server):
 def test_the_command_line_reports_to_the_server_and_names_stay_text(page, server, tmp_path):
     rows = [f"{row % 2},{row % 2},{row % 2},{row % 3 % 2}" for row in range(40)]
     (tmp_path / "outputs.csv").write_text("\n".join([f"label,{MARKUP},twin,other", *rows]))
-    run(
-        "polyfuse",
-        "diversity",
-        "outputs.csv",
-        "--kind",
-        "outputs",
-        "-o",
-        "run",
-        cwd=tmp_path,
-        **server.joining,
-    )
+    command = "polyfuse", "diversity", "outputs.csv", "--kind", "outputs", "-o", "run"
+    run(*command, cwd=tmp_path, **server.joining)
     flow_run = json.loads((tmp_path / "run/summary.json").read_text())["execution"]["flow_run_id"]
     verdict = open_artifact(page, server, flow_run, "diversity-verdict")
     expect(verdict).to_contain_text(MARKUP.partition("//")[0])
@@ -368,15 +358,8 @@ def test_the_work_pool_file_deploys_every_flow_and_a_worker_runs_one(server, sma
         "prefect", "worker", "start", "--pool", "polyfuse", "--type", "process", **settings
     ) as worker:
         worker.until(lambda: server.api.find("work_pools"))
-        run(
-            "prefect",
-            "--no-prompt",
-            "deploy",
-            "--all",
-            "--prefect-file",
-            ROOT / "deploy/prefect.yaml",
-            **settings,
-        )
+        file = ROOT / "deploy/prefect.yaml"
+        run("prefect", "--no-prompt", "deploy", "--all", "--prefect-file", file, **settings)
         pool = {flow: server.api.deployment(flow, "-on-pool") for flow in FLOWS}["ingest"]
         kept, lost = (
             server.api.start(pool, kind="features", paths=[str(small.file)], output=output)
@@ -408,9 +391,7 @@ def test_after_a_hang_up_runs_are_crashed_and_a_restart_takes_over_what_the_rele
         "polyfuse", "serve", "--port", server.url.rpartition(":")[2], PREFECT_HOME=server.folder
     ) as second:
         second.fail(2, "is not free")
-    flow_run = api.start(
-        api.deployment("evaluate"), data=[str(endless.store)], output="hung", replicates=5000, members=1000
-    )
+    flow_run = api.start(api.deployment("evaluate"), data=[str(endless.store)], output="hung", **ENDLESS)
     until(lambda: any(found["type"] == "progress" for found in api.of_run("artifacts", flow_run)))
     pending = {"state": {"type": "PENDING"}}  # As a run is while its process starts.
     starting = api.post(f"/deployments/{api.deployment('demo')['id']}/create_flow_run", json=pending).json()[

@@ -64,6 +64,12 @@ def s3():
     _bucket.cache_clear()
 
 
+@pytest.fixture(scope="module")
+def cluster(s3, tmp_path_factory):
+    with tls_cluster(tmp_path_factory.mktemp("tls"), workers=1) as started:
+        yield started
+
+
 def download(s3, prefix, folder):
     for entry in s3.list_objects_v2(Bucket="lab", Prefix=f"{prefix}/")["Contents"]:
         path = folder / entry["Key"].removeprefix(f"{prefix}/")
@@ -72,14 +78,13 @@ def download(s3, prefix, folder):
     return folder
 
 
-def test_a_cluster_runs_from_s3_to_s3_with_the_local_result_and_no_credentials_in_it(s3, polyfuse, tmp_path):
+def test_a_cluster_runs_from_s3_to_s3_with_the_local_result_and_no_credentials_in_it(
+    s3, cluster, polyfuse, tmp_path
+):
     data = write_features(tmp_path / "data.csv")
     polyfuse("evaluate", data, "-o", tmp_path / "local", *SMALL)
     polyfuse("ingest", "features", data, "-o", "s3://lab/store")
-    with (
-        tls_cluster(tmp_path / "tls", workers=1) as cluster,
-        cluster.polyfuse("evaluate", "s3://lab/store", "-o", "s3://lab/run", *SMALL) as job,
-    ):
+    with cluster.polyfuse("evaluate", "s3://lab/store", "-o", "s3://lab/run", *SMALL) as job:
         printed = job.finish().out + job.err + cluster.script.err
     fetched = download(s3, "run", tmp_path / "fetched")
     assert_same_run(tmp_path / "local", fetched)
@@ -96,7 +101,7 @@ def test_a_cluster_runs_from_s3_to_s3_with_the_local_result_and_no_credentials_i
     assert (tmp_path / "remote.csv").read_text() == (tmp_path / "local.csv").read_text()
 
 
-def test_a_cluster_changes_a_gallery_on_s3_as_one_machine_does_on_disk(s3, polyfuse, tmp_path):
+def test_a_cluster_changes_a_gallery_on_s3_as_one_machine_does_on_disk(cluster, polyfuse, tmp_path):
     people = np.random.default_rng(0).normal(size=(30, 1, 16)) + np.random.default_rng(1).normal(
         0, 0.3, (30, 3, 16)
     )
@@ -117,10 +122,9 @@ def test_a_cluster_changes_a_gallery_on_s3_as_one_machine_does_on_disk(s3, polyf
 
     for command in commands(tmp_path / "run", tmp_path / "local.csv"):
         polyfuse(*command)
-    with tls_cluster(tmp_path / "tls", workers=1) as cluster:
+    with cluster.configured():
         for command in commands("s3://lab/gallery", tmp_path / "remote.csv"):
-            with cluster.polyfuse(*command) as job:
-                job.finish()
+            polyfuse(*command, "--scheduler", cluster.address)
     assert (tmp_path / "remote.csv").read_text() == (tmp_path / "local.csv").read_text()
     assert (tmp_path / "local.csv").read_text().count("not enrolled") == 1
 
