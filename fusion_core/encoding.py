@@ -32,16 +32,28 @@ def encode(outputs: Any, truth: Any, *, reject_label: Any = None) -> Encoded:
     >>> coded.labels.tolist(), coded.truth.tolist(), coded.others.tolist()
     ([[0, 2], [1, -2]], [1, 0], ['fox'])
     """
-    truth, classes = factorize(_as_truth(truth))
-    labels, others = encode_labels(outputs, classes, reject_label)
-    if len(labels) != len(truth):
-        raise InputError(f"The outputs have {len(labels):,} rows, and the truth has {len(truth):,}.")
+    codes, names = _factorize_outputs(outputs)
+    truth, classes = encode_truth(truth, len(codes))
+    labels, others = _among(codes, names, classes, reject_label)
     return Encoded(labels, truth, classes, others)
+
+
+def encode_truth(truth: Any, n_rows: int) -> tuple[Array, Array]:
+    """Return the codes of the true labels of so many rows, and the classes."""
+    array = _as_array(truth)
+    if array.shape[1:] not in ((), (1,)) or not array.ndim:
+        raise InputError(f"The truth must have one label per sample, but its shape is {array.shape}.")
+    if len(array) != n_rows:
+        raise InputError(f"The outputs have {n_rows:,} rows, and the truth has {len(array):,}.")
+    return factorize(array.ravel())
 
 
 def encode_labels(outputs: Any, classes: Array, reject_label: Any = None) -> tuple[Array, Array]:
     """Return the codes of outputs[sample, member], and the labels among them that are no class."""
-    codes, names = _factorize_outputs(outputs)
+    return _among(*_factorize_outputs(outputs), classes, reject_label)
+
+
+def _among(codes: Array, names: Array, classes: Array, reject_label: Any) -> tuple[Array, Array]:
     known = {*classes.tolist(), reject_label}
     others = names[np.array([name not in known for name in names.tolist()], bool)]
     if len(others) > _MOST_OTHERS:
@@ -55,13 +67,6 @@ def encode_labels(outputs: Any, classes: Array, reject_label: Any = None) -> tup
 def encode_as(outputs: Any, classes: Array, others: Array, *, reject_label: Any = None) -> Array:
     """Encode new outputs as earlier ones were. A label in neither list is refused."""
     return _recode(*_factorize_outputs(outputs), [*classes.tolist(), *others.tolist()], reject_label)
-
-
-def _as_truth(truth: Any) -> Array:
-    array = _as_array(truth)
-    if array.shape[1:] not in ((), (1,)) or not array.ndim:
-        raise InputError(f"The truth must have one label per sample, but its shape is {array.shape}.")
-    return array.ravel()
 
 
 def as_outputs(outputs: Any) -> Array:

@@ -19,7 +19,7 @@ from polyfuse.core.columns import (
     class_columns,
     probability_columns,
 )
-from polyfuse.core.encoding import as_outputs, encode, encode_as, encode_labels, factorize
+from polyfuse.core.encoding import as_outputs, encode_as, encode_labels, encode_truth, factorize
 from polyfuse.core.errors import InputError, listing
 from polyfuse.core.member_outputs import Outputs
 from polyfuse.core.members.family import GROUP_FOLDS, Training
@@ -139,7 +139,7 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         training = _training(truth, groups, sample_weight)
         outputs = outputs if len(training.rows) == len(X) else outputs.rows(training.rows)
         n_classes = len(self.classes_)
-        totals = np.bincount(training.truth, training.weights, n_classes)
+        totals = np.bincount(training.truth, None if sample_weight is None else training.weights, n_classes)
         self.class_prior_ = totals / totals.sum()
         self.members_ = self._choose(outputs.labels, training)
         shape = n_classes, n_classes + len(self.other_labels_), len(self.members_)
@@ -190,13 +190,13 @@ class RuleFusion(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise InputError("Fusion requires y to be passed, but the target y is None.")
         y = y if _is_plain(y, 1) else column_or_1d(y, warn=True)
-        coded = encode(np.empty((n_rows, 0)), y)
-        if coded.truth.min() < 0:
+        truth, classes = encode_truth(y, n_rows)
+        if truth.min() < 0:
             raise InputError("y has missing labels (NaN or None). Leave those samples out.")
         if not _is_plain(y, 1):
-            check_classification_targets(np.repeat(coded.classes, 3))
-        self.classes_ = coded.classes
-        return coded.truth
+            check_classification_targets(np.repeat(classes, 3))
+        self.classes_ = classes
+        return truth
 
     def _learn_outputs(self, X: Array, rule: type[Rule]) -> Outputs:
         """Settle what X holds, once: a later batch may be too small to show it."""

@@ -103,8 +103,8 @@ Block = Outputs | Sequence[Array | None]  # What a fuser decides on: outputs, or
 def _all_missing(labels: Array) -> Array:
     silent = np.ones(len(labels), np.bool_)
     for sample in range(len(labels)):
-        for label in labels[sample]:
-            if label != MISSING:
+        for member in range(labels.shape[1]):  # A view of the row would cost more than the search.
+            if labels[sample, member] != MISSING:
                 silent[sample] = False
                 break
     return silent

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
+import scipy
 from markupsafe import Markup
-from scipy.special import ndtri
 
 from polyfuse.core.codes import Array
 from polyfuse.flows.report.document import Axis
@@ -20,10 +20,10 @@ _EDGE = 30  # Pixels set aside for a value that the scale never reaches.
 def straightened(axis: Axis, values: Array) -> Array:
     """Return values on the scale where the axis is linear. What lies beyond the scale is infinite."""
     values = np.asarray(values, np.float64)
-    if axis.scale == "probit":
-        values = values.round(14)  # A mean of ones can miss 1 by a rounding error.
     with np.errstate(all="ignore"):
-        return np.asarray({"linear": np.positive, "log": np.log10, "probit": ndtri}[axis.scale](values))
+        if axis.scale == "probit":  # A mean of ones can miss 1 by a rounding error.
+            return np.asarray(scipy.special.ndtri(values.round(14)))
+        return np.asarray(np.log10(values) if axis.scale == "log" else values)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc
+import scipy
 
 from polyfuse.core.blockwise import over_blocks, sums_by
 from polyfuse.core.codes import MISSING, Array
@@ -53,7 +53,7 @@ def order_matters(
         seen = (cells**2).sum(1)
         variance = np.maximum(variance, np.maximum(seen, seen.mean(0)))
     n_tested = max(np.count_nonzero(variance.any(0)), 1)
-    p_values = np.minimum(n_tested * chdtrc(N_RUNS - 1, _deviance(surplus, variance).sum(0)), 1)
+    p_values = np.minimum(n_tested * scipy.special.chdtrc(N_RUNS - 1, _deviance(surplus, variance).sum(0)), 1)
     # A run with few answers says little of a rate.
     shifts = surplus / np.maximum(runs["answers"], np.maximum(runs["answers"].mean(0) / 2, 1))
     moved, swings = np.flatnonzero(p_values < LEVEL), np.ptp(shifts, axis=0)

@@ -5,7 +5,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from polyfuse.core.classifiers.census import Census
 from polyfuse.core.codes import Array
@@ -82,9 +82,9 @@ class Pledge:
         return len(safe) - 1 - step if self.measure == "recall" else step, entry | found
 
     def _holds_next(self, sizes: Array, errors: Array) -> Array:
-        odds = logit((errors + 0.5) / (sizes + 1))
+        odds = scipy.special.logit((errors + 0.5) / (sizes + 1))
         bounds = np.array([next_period_interval(own, tail=RISK)[1] for own in odds.T])
-        return bounds <= float(logit(1 - self.rate))
+        return bounds <= float(scipy.special.logit(1 - self.rate))
 
     def _refusal(self, counts: Array, *, drifts: bool) -> dict[str, Any]:
         sizes, errors = self.trials(counts)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv, gammaincinv, stdtrit
+import scipy  # Its subpackages load on first use, and `apply` needs none.
 
 from polyfuse.core.codes import Array
 from polyfuse.core.splits import random_stream
@@ -25,7 +25,7 @@ def _standard_error(hits: Array, sizes: Array) -> float:
 
 
 def _critical_value(n_units: int, tail: float = _TAIL) -> float:
-    return float(stdtrit(max(n_units - 1, 1), 1 - tail))
+    return float(scipy.special.stdtrit(max(n_units - 1, 1), 1 - tail))
 
 
 def rate_interval(
@@ -46,8 +46,8 @@ def rate_interval(
         few_units = (_critical_value(int(total)) / _critical_value(len(sizes))) ** 2
         size = min(total, rate * (1 - rate) / error**2 * few_units)
     right = float(np.clip(rate - less, 0, 1)) * size
-    low = betaincinv(right, size - right + 1, _TAIL) if right > 0 else 0.0
-    high = betaincinv(right + 1, size - right, 1 - _TAIL) if right < size else 1.0
+    low = scipy.special.betaincinv(right, size - right + 1, _TAIL) if right > 0 else 0.0
+    high = scipy.special.betaincinv(right + 1, size - right, 1 - _TAIL) if right < size else 1.0
     return float(low), float(high)
 
 
@@ -60,7 +60,7 @@ def loss_interval(losses: Array, sizes: Array, *, more: float = 0.0) -> Interval
     variance = (_standard_error(losses, sizes) * _critical_value(len(sizes)) / 1.96) ** 2 + 1e-24
     unseen = max(variance / mean, unit)  # One more loss, of the size that matters most.
     ends = (mean, variance, _TAIL), (mean + unseen, variance + unseen**2, 1 - _TAIL)
-    low, high = (float(gammaincinv(m * m / v, tail) * v / m) + more for m, v, tail in ends)
+    low, high = (float(scipy.special.gammaincinv(m * m / v, tail) * v / m) + more for m, v, tail in ends)
     return low, high
 
 

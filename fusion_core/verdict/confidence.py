@@ -5,7 +5,7 @@ decisions that named a class.
 """
 
 import numpy as np
-from scipy.special import betainc
+import scipy
 
 from polyfuse.core.codes import Array
 from polyfuse.core.rules.rule import LARGEST_MARGIN
@@ -27,15 +27,13 @@ def count_levels(levels: Array, right: Array, weights: Array | None = None) -> A
 
 def calibrate(counts: Array) -> Array:
     """Return confidence[level]: the isotonic regression of being right on the level."""
-    from scipy.optimize import isotonic_regression  # A tenth of `apply`'s start-up, which never needs it.
-
     seen = np.flatnonzero(counts.sum(1))
     if not len(seen):
         return np.arange(N_LEVELS) * _SLOPE
     padded = counts[seen].astype(float)
     padded[-1, 0] += 0.5  # Half an error at the top and half a hit at the bottom: nothing is certain.
     padded[0, 1] += 0.5
-    rates = isotonic_regression(padded[:, 1] / padded.sum(1), weights=padded.sum(1)).x
+    rates = scipy.optimize.isotonic_regression(padded[:, 1] / padded.sum(1), weights=padded.sum(1)).x
     fitted = np.interp(np.arange(N_LEVELS), seen, rates)
     return np.asarray(fitted * (1 - _SLOPE * N_LEVELS) + np.arange(N_LEVELS) * _SLOPE).round(6)
 
@@ -48,7 +46,7 @@ def at_or_above(counts: Array) -> tuple[Array, Array]:
 
 def holds(target: float, sizes: Array, errors: Array) -> Array:
     """Tell where so few errors show, but for `RISK`, that at least `target` of decisions are right."""
-    return np.asarray(betainc(np.maximum(sizes - errors, 1e-9), errors + 1, target) <= RISK)
+    return np.asarray(scipy.special.betainc(np.maximum(sizes - errors, 1e-9), errors + 1, target) <= RISK)
 
 
 def easiest(target: float, accepted: Array, errors: Array) -> int:
