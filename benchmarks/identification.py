@@ -21,10 +21,7 @@ WIDTH, PROBES = 144, 1000
 
 
 def population(n_users, per_user, noise, *, correlated=False, n_probes=PROBES):
-    """Return templates[user, template, feature], probes and their users.
-
-    Uncorrelated data has no structure to exploit, and Euclidean distance to the mean is the best there is.
-    """
+    """Return templates[user, template, feature], probes and their users."""
     rng = np.random.default_rng(0)
     users = rng.standard_normal((n_users, 1, WIDTH), np.float32)
     mates = rng.choice(n_users, n_probes)

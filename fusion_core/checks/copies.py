@@ -7,6 +7,7 @@ data's dimension, rounding or clumping. Copying makes twins alone.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ _SLAB_ROWS = 2**20  # More rows than this are searched one slab of space at a ti
 _LEVELS, _UNIT_LEVEL = 62, 48  # Level n stands for the squared radius 2 ** (n - _UNIT_LEVEL).
 _ROUNDING_LEVELS = 15  # Those below differ by no more than the rounding of floats.
 _MISS_LEVELS = 2
-_WINDOW, _FAN_OUT = 12, 4
+_WINDOW, _FAN_OUT, _RUN_ROWS = 12, 4, 2**14
 _LINKING_ORDERS = 4 * PARTS
 _FEWEST_CLUSTERS = 24
 _LEAST_SHARE = 0.01
@@ -97,10 +98,11 @@ def _copies_among(sketches: State, n_levels: int) -> tuple[Array, Array]:
         sketches["hashes"], return_index=True, return_inverse=True, return_counts=True
     )
     if len(firsts) >= _FEWEST_CLUSTERS:
-        points, classes = sketches["points"][firsts], truth[firsts]
-        seen = _survey(points, classes, repeats, PARTS, 0)
+        classes = truth[firsts]
+        survey = partial(_survey, sketches["points"], firsts, classes, repeats)
+        seen = survey(PARTS, 0)
         for level, copied in _telling_levels(seen, classes, repeats, n_levels):
-            linked = _survey(points, classes, repeats, _LINKING_ORDERS, level) if level else seen
+            linked = survey(_LINKING_ORDERS, level) if level else seen
             clusters, near = _roots(linked.parents)[exact], level > _ROUNDING_LEVELS
             twinned = copied[classes[clusters]] & (np.bincount(clusters)[clusters] > 1)
             kept = twinned & _are_copies(clusters, classes, 4 if near else 2)
@@ -114,9 +116,14 @@ def _copies_among(sketches: State, n_levels: int) -> tuple[Array, Array]:
     return rows[:0], rows[:0]
 
 
-def _survey(points: Array, classes: Array, repeats: Array, n_orders: int, level: int) -> _Surroundings:
-    """Compare each row with its neighbours in several orders, each of which ignores one part."""
-    n_rows, rng = len(points), np.random.default_rng(0)
+def _survey(
+    points: Array, distinct: Array, classes: Array, repeats: Array, n_orders: int, level: int
+) -> _Surroundings:
+    """Compare each distinct row with its neighbours in several orders, each of which ignores one part.
+
+    The points are most of a task's memory, so only a run of them is copied at a time.
+    """
+    n_rows, rng = len(distinct), np.random.default_rng(0)
     twins, (misses, others) = np.where(repeats > 1, -1, 0), np.zeros((2, n_rows), np.int64)
     parents, gaps, odd = np.arange(n_rows), np.full(n_rows, np.inf), np.zeros(n_rows, bool)
     by_row = twins, misses, others, gaps, odd
@@ -124,9 +131,12 @@ def _survey(points: Array, classes: Array, repeats: Array, n_orders: int, level:
     for number in range(n_orders):
         axes = rng.normal(size=(depth, PARTS, PART_WIDTH)).astype(np.float32)
         axes[:, number % PARTS] = 0
-        order = _near_together(axes.reshape(depth, -1) @ points.T)
+        order = _near_together((axes.reshape(depth, -1) @ points.T).take(distinct, 1))
         moved = [array[order] for array in by_row]  # Neighbours then lie together in memory.
-        _compare(points[order], classes[order], order, number % PARTS, level, parents, *moved)
+        for start in range(0, n_rows, _RUN_ROWS):
+            run = slice(start, start + _RUN_ROWS + _WINDOW)  # Comparing a pair twice does no harm.
+            rows, known = order[run], (array[run] for array in moved)
+            _compare(points[distinct[rows]], classes[rows], rows, number % PARTS, level, parents, *known)
         for array, values in zip(by_row, moved, strict=True):
             array[order] = values
     return _Surroundings(twins, misses, others, parents, gaps, odd)

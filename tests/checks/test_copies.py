@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from as_data import inline, of_features, of_outputs, read_table
@@ -120,7 +122,21 @@ def test_blocks_and_slabs_change_nothing(monkeypatch):
     data = of_features(*thrice(20, 0)[:2])
     whole = inline(find_copies, data)
     monkeypatch.setattr(copies, "_SLAB_ROWS", 400)
+    monkeypatch.setattr(copies, "_RUN_ROWS", 5)
     assert_array_equal(inline(find_copies, data, block_rows=100), whole)
+
+
+def test_the_search_takes_about_twice_the_memory_of_its_points():
+    rng, rows = np.random.default_rng(0), np.arange(100_000)
+    points = rng.standard_normal((len(rows), 32), np.float32)
+    sketches = {"rows": rows, "truth": rows % 3, "hashes": rows, "points": points}
+    copies._copies_among({name: own[:100] for name, own in sketches.items()}, 62)  # It may compile.
+    tracemalloc.start()
+    try:
+        copies._copies_among(sketches, 62)
+        assert tracemalloc.get_traced_memory()[1] < 2.2 * points.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_digits_have_no_copies_until_they_are_doubled():
