@@ -99,15 +99,10 @@ def peers(work):
     np.savetxt(
         work / "table.csv", np.column_stack([features, truth]), "%.6g", ",", header=header, comments=""
     )
-    ours = process_seconds(command(work, work / "table.csv", "--subspace", 16, "--rules", ",".join(PAPER)))
+    ours = command(work, work / "table.csv", "--subspace", 16, "--rules", ",".join(PAPER))
     theirs = process_seconds([sys.executable, "-c", VOTING_SCRIPT, work / "table.csv"], repeats=1)
-    row(
-        "`evaluate --rules vote,bins,smoothed-bins`, B=200, from CSV",
-        ours,
-        "scikit-learn, vote only",
-        theirs,
-        5,
-    )
+    for job, options in {"as many as the verdict needs": [], "200": ["--replicates", 200]}.items():
+        row(f"Replicates: {job}", process_seconds([*ours, *options]), "scikit-learn, 200", theirs, 5)
     if data := os.environ.get("POLYFUSE_DATA"):
         folder = Path(data, "mfeat-predictions")
         files = folder / "models", "--kind", "outputs", "--truth", folder / "truth.csv"
