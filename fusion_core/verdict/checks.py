@@ -5,26 +5,42 @@ import numpy as np
 from polyfuse.core.codes import Array
 
 SAMPLE_ROWS = 20_000
-_SIGMAS = 3.0
+_SIGMAS, _FAIR_KAPPA = 3.0, 0.25
 _FEWEST_RARE = 20  # A member that nearly always names one class cannot be told from chance.
 
 
 def above_chance(labels: Array, truth: Array, n_classes: int) -> Array:
     """Return which members are right clearly more often than they would be with their rows shuffled."""
+    excess, noise, _ = _beside_chance(labels, truth, n_classes)
+    return np.asarray(excess > _SIGMAS * noise + 1e-9)
+
+
+def _at_chance(labels: Array, truth: Array, n_classes: int) -> Array:
+    """Return which members show no skill, among enough samples for a fair member to have shown some."""
+    excess, noise, most = _beside_chance(labels, truth, n_classes)
+    return np.asarray((excess <= _SIGMAS * noise + 1e-9) & (excess + 2 * noise < _FAIR_KAPPA * most))
+
+
+def _beside_chance(labels: Array, truth: Array, n_classes: int) -> tuple[Array, Array, Array]:
+    """Return each member's share of hits beyond chance, its noise, and the most that it could be."""
     true = np.bincount(truth, minlength=n_classes) / len(truth)
     counts = [np.bincount(own[own >= 0], minlength=n_classes)[:n_classes] for own in labels.T]
     said = np.array(counts) / len(truth)
     by_chance = said @ true
     # The variance under shuffling (Fleiss 1969). With skewed classes, a binomial one is far too large.
     variance = np.maximum(by_chance + by_chance**2 - (said * true * (said + true)).sum(1), 0) / len(truth)
-    return np.asarray((labels == truth[:, None]).mean(0) > by_chance + _SIGMAS * np.sqrt(variance) + 1e-9)
+    return (
+        (labels == truth[:, None]).mean(0) - by_chance,
+        np.sqrt(variance),
+        (labels >= 0).mean(0) - by_chance,
+    )
 
 
 def suspect_members(labels: Array, truth: Array, n_classes: int) -> dict[str, list[int]]:
     """Return the members that are at chance, that have their classes mixed up, and that are too good."""
     found: dict[str, list[int]] = {"at_chance": [], "classes_mixed_up": []}
     errors, answers = np.zeros((2, labels.shape[1]))
-    for member, useful in enumerate(above_chance(labels, truth, n_classes)):
+    for member, guesses in enumerate(_at_chance(labels, truth, n_classes)):
         named = labels[:, member] >= 0
         said, true = labels[named, member].astype(np.intp), truth[named].astype(np.intp)
         errors[member], answers[member] = np.count_nonzero(said != true), len(said)
@@ -33,7 +49,7 @@ def suspect_members(labels: Array, truth: Array, n_classes: int) -> dict[str, li
         gain = _gain_from_renaming(said, true, max(n_classes, said.max() + 1))
         if gain > 0.05 * len(said) + _SIGMAS * np.sqrt(len(said)):
             found["classes_mixed_up"].append(member)
-        elif not useful and len(said) - np.bincount(said).max() >= _FEWEST_RARE:
+        elif guesses and len(said) - np.bincount(said).max() >= _FEWEST_RARE:
             found["at_chance"].append(member)
     return {**found, "scored_on_training_data": _too_good(errors, answers)}
 

@@ -312,7 +312,7 @@ class Samples:
             if len(names) <= limits.CLASSES.most and (twins := near_twins(names)):
                 self.notes.append(f"These classes look alike, and were kept apart: {listing(twins)}.")
             if len(unlabelled := np.flatnonzero(kept)[truth == MISSING]):
-                self.notes.append(f"{len(unlabelled):,} samples have no label: {self.listing(unlabelled)}.")
+                self.notes.append(f"{len(unlabelled):,} samples have no label ({self.listing(unlabelled)}).")
         if self._groups.is_given:
             names, groups = self._groups.used(kept)
             if len(alone := np.flatnonzero(kept)[groups == MISSING]):

@@ -190,7 +190,12 @@ def test_a_notebook_shows_the_report_and_names_stay_text():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"kepe": 2}, "`kepe` is no option"), ({"keep": 0}, "keep"), ({"keep": 9}, "`keep` is 9")],
+    [
+        ({"kepe": 2}, "`kepe` is no option"),
+        ({"keep": 0}, "keep"),
+        ({"keep": 9}, "`keep` is 9"),
+        ({"distance": "x"}, "`distance` .x. is none"),
+    ],
 )
 def test_bad_options_are_named_as_python_has_them(options, message):
     with pytest.raises(package.InputError, match=message):

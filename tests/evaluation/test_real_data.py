@@ -18,7 +18,7 @@ def test_mfeats_six_views(evaluate, real_data):
 
 def test_letter(evaluate, real_data):
     arguments = real_data / "letter/letter.dat", "--no-header", "--label", -1, "--rules", "smoothed-bins"
-    assert evaluate(*arguments).summary["estimate"] >= 0.935
+    assert evaluate(*arguments, "--replicates", 4).summary["estimate"] >= 0.935
 
 
 def test_thirty_models_fuse_well(evaluate, predictions):

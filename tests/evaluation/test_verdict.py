@@ -110,6 +110,12 @@ def test_members_that_seldom_name_a_rare_class_are_not_at_chance(rng):
     assert suspect_members(labels, truth, 2)["at_chance"] == [3]
 
 
+def test_a_hundred_labels_do_not_make_a_fair_judge_look_like_chance(rng):
+    draws = [noisy_labels(rng, 100, [0.7, 0.5], 2) for _ in range(100)]
+    named = np.bincount([member for own in draws for member in suspect_members(*own, 2)["at_chance"]])
+    assert named[0] <= 2 < 50 < named[1]
+
+
 def test_a_small_sure_gain_on_a_rare_class_is_worth_fusing(evaluate, tmp_path, rng):
     truth = (np.arange(3000) < 60).astype(int)
     found = (np.arange(3000)[:, None] % 12 == np.arange(3)) * truth[:, None]  # Each finds 5 of the 60.

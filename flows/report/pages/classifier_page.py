@@ -103,7 +103,8 @@ def _rule_section(found: Findings) -> Section:
     causes: dict[str, list[str]] = {}
     for name, why in found["rules_left_out"].items():
         causes.setdefault(with_flags(why), []).append(name)
-    notes = [_RULE_NOTES, *(f"Left out where {why}: {', '.join(names)}." for why, names in causes.items())]
+    left_out = "; ".join(f"{', '.join(names)} ({why})" for why, names in causes.items())
+    notes = [_RULE_NOTES, *([f"Not tried: {left_out}."] if causes else [])]
     return Section("Rules", [_rule_table(found, columns), " ".join(notes)], headline=True)
 
 

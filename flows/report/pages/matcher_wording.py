@@ -64,9 +64,9 @@ def verdict(found: Findings) -> str:
         lead += f" (95% interval {span((low, high))})"
     else:
         shown = error_rate if metric == "eer" else "{:.3f}".format
-        lead = (
-            f"{_metric_name(found)} {shown(found['estimate'])} (95% interval {shown(low)} to {shown(high)})"
-        )
+        name, *at_prior = _metric_name(found).partition(" at ")
+        lead = f"{name} {shown(found['estimate'])}{''.join(at_prior)}"
+        lead += f" (95% interval {shown(low)} to {shown(high)})"
     figures = [lead] + [f"EER {error_rate(chosen['eer'])}"] * (
         "threshold" in found["fuser"] and metric != "eer"
     )
