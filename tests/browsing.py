@@ -11,6 +11,7 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    quiet += ["--disable-gpu"]  # With no graphics card, emulating one takes most of the time.
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=program, args=quiet) as browser,

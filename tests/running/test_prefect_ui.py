@@ -97,11 +97,11 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def page(server):
+def logged_in(server):
     """A browser that has logged in. Requests to anywhere else are stopped, and fail the tests."""
     outside = []
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page = browser.new_page(viewport={"width": 1400, "height": 1000}, reduced_motion="reduce")
         page.set_default_timeout(LIMIT * 1000 / 3)
         expect.set_options(timeout=LIMIT * 1000 / 3)
         page.route(
@@ -114,6 +114,17 @@ def page(server):
         expect(page.get_by_role("button", name="Logout")).to_be_visible()
         yield page
     assert outside == []
+
+
+@pytest.fixture
+def page(logged_in):
+    yield logged_in
+    leave(logged_in)
+
+
+def leave(page):
+    """An open page keeps polling and drawing, which takes the time from the runs."""
+    page.goto("about:blank")
 
 
 def fill_in(form, data, output, **numbers):
@@ -143,6 +154,7 @@ def start_from_form(page, server, flow, name, data, rules=(), **numbers):
             page.get_by_role("option", name=rule, exact=True).click()
         page.keyboard.press("Escape")
     send(page, page.get_by_role("button", name="Submit"), "**/create_flow_run")
+    leave(page)
     return server.api.run_named(name)
 
 
@@ -281,6 +293,7 @@ def test_a_schedule_keeps_the_defaults_fires_into_new_folders_and_reports_drift(
     dialog.get_by_role("textbox", name="Value").fill("0 3 * * *")
     fill_in(dialog, store, "nightly", members=8, replicates=6)
     send(page, dialog.get_by_role("button", name="Save"), "**/schedules")
+    leave(page)
     (schedule,) = until(lambda: server.api.deployment("evaluate")["schedules"])
     try:
         assert schedule["parameters"] == {
