@@ -140,7 +140,7 @@ class FinalFit:
         return np.array([count_levels(followed["level"][own], followed["right"][own] > 0.5) for own in rows])
 
     def _count_set_aside(self, by_level: bool) -> State:
-        (batch, parts) = self.passes.batch([Whole.FINAL], self.candidate)
+        batch, parts = self.passes.batch([Whole.FINAL], self.candidate)
         runner = self.passes.workspace.runner
         count = partial(_count_promised, batch, self.fuser.kept, self.fuser.gaps, by_level)
         counts: State = runner.result(runner.reduce(count, add_states, parts, self.bases, self.fitted))
@@ -216,10 +216,8 @@ def _count_promised(
     batch: Batch, kept: Array, gaps: Gaps, by_level: bool, bases: list[Basis], fitted: Fitted, rows: slice
 ) -> State:
     """Count the rows that were set aside and that a promise would cover."""
-    splits = batch.splits
-    (candidate,) = batch.candidates
-    (basis,) = bases
-    curve = Auc(batch.splits.source.goal)
+    splits, (candidate,), (basis,) = batch.splits, batch.candidates, bases
+    curve = Auc(splits.source.goal)
     truth = splits.source.column("truth", rows)
     block = splits.source.read(rows, need := greatest_need([candidate]))
     (state, head), n_rows = fitted[0][candidate], 0
@@ -228,7 +226,7 @@ def _count_promised(
     for places, outputs in splits.held_out(block, rows, basis, need):
         found, shares = batch.decisions(candidate, (state, head), batch.own(candidate, outputs, basis))
         covered = gaps.cover(outputs.labels[:, kept] != MISSING) & (found.labels != MISSING)
-        n_rows = n_rows + len(places)
+        n_rows += len(places)
         if by_level:
             counts += count_levels(
                 levels_of(found.margins), found.labels == truth[places], covered & (found.labels >= 0)

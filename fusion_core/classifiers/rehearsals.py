@@ -60,12 +60,10 @@ class LateHead:
 
 
 def _head_of(rule: Rule, state: State, outputs: Outputs, training: Training) -> Head:
-    sizes, totals = (
-        np.bincount(training.truth, own, rule.setting.n_classes) for own in (None, training.weights)
-    )
-    rows = np.flatnonzero(
-        is_rehearsed(training, chances := chances_by_class(sizes, rule.setting, rule.needs))
-    )
+    sizes = np.bincount(training.truth, minlength=rule.setting.n_classes)
+    totals = np.bincount(training.truth, training.weights, len(sizes))
+    chances = chances_by_class(sizes, rule.setting, rule.needs)
+    rows = np.flatnonzero(is_rehearsed(training, chances))
     rehearsal = rehearsal_of([(outputs.rows(rows), training.take(rows))], chances)
     return fit_head(rule, state, rehearsal, totals / totals.sum(), round(totals.sum()))
 

@@ -8,10 +8,7 @@ from polyfuse.core.names import match_labels, names_of, spelling
 from polyfuse.storage.formats.binary import name_classes
 from polyfuse.storage.formats.labels import sorted_names
 from polyfuse.storage.formats.roles import counts_up
-from polyfuse.storage.formats.tables import (
-    Source,
-    check_distinct,
-)
+from polyfuse.storage.formats.tables import Source, check_distinct
 from polyfuse.storage.formats.text import is_number
 from polyfuse.storage.reading import Reading
 

@@ -6,15 +6,9 @@ from polyfuse.core.codes import MISSING, Array
 from polyfuse.core.names import ABSENT_WORDS, recode
 from polyfuse.storage import limits
 from polyfuse.storage.formats.labels import Vocabulary
-from polyfuse.storage.formats.roles import (
-    distinct_cells,
-)
+from polyfuse.storage.formats.roles import distinct_cells
 from polyfuse.storage.formats.tables import Table
-from polyfuse.storage.formats.text import (
-    Column,
-    is_blank,
-    is_number,
-)
+from polyfuse.storage.formats.text import Column, is_blank, is_number
 from polyfuse.storage.spill import Rows
 
 _MANY_NAMES = 2**18
